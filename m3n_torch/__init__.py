@@ -1,0 +1,44 @@
+"""Max-margin Markov networks for PyTorch."""
+
+from typing import Any
+
+from m3n_torch import costs, nn
+from m3n_torch.core import IGNORE, Constraints, Structure
+from m3n_torch.core.errors import InputError, UnsupportedError
+from m3n_torch.losses import (
+    exp_loss,
+    hinge_loss,
+    log_loss,
+    perceptron_loss,
+    pointwise_exp_loss,
+    pointwise_hinge_loss,
+    pointwise_log_loss,
+)
+from m3n_torch.structures import Chain
+
+__all__ = [
+    "IGNORE",
+    "Chain",
+    "Constraints",
+    "InputError",
+    "Structure",
+    "UnsupportedError",
+    "costs",
+    "exp_loss",
+    "hinge_loss",
+    "log_loss",
+    "nn",
+    "perceptron_loss",
+    "pointwise_exp_loss",
+    "pointwise_hinge_loss",
+    "pointwise_log_loss",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # The checkpoint loader brings in Hydra, which users of the layer alone should not wait for.
+    if name == "load":
+        from m3n_torch.checkpoint import load
+
+        return load
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,62 @@
+"""The package's exceptions, and the checks that refuse a wrong tensor."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+Kind = Literal["floating-point", "integer", "boolean", "boolean or integer", "real"]
+
+
+class InputError(ValueError):
+    """A fault in the user's files or options. Commands print it without a traceback."""
+
+
+class UnsupportedError(ValueError, NotImplementedError):
+    """The structure cannot answer this exactly, so it does not answer."""
+
+
+class DtypeError(ValueError, TypeError):
+    """An argument is not a tensor, or holds the wrong kind of number."""
+
+
+def check_tensor(name: str, value: object, kind: Kind, device: torch.device | None = None) -> None:
+    """Refuse anything but a dense tensor of this kind of number, on this device."""
+    if not isinstance(value, Tensor):
+        raise DtypeError(f"{name} must be a {kind} tensor, got {type(value).__name__}")
+    dtype = value.dtype
+    if kind == "real":
+        fits = not dtype.is_complex
+    elif dtype.is_floating_point:
+        fits = kind == "floating-point"
+    elif dtype == torch.bool:
+        fits = kind in ("boolean", "boolean or integer")
+    else:
+        fits = kind in ("integer", "boolean or integer") and not dtype.is_complex
+    if not fits:
+        raise DtypeError(f"{name} must be a {kind} tensor, got {dtype}")
+    if device is not None and value.device != device:
+        raise ValueError(f"{name} must be on device {device}, like the scores, got {value.device}")
+
+
+def check_shape(name: str, value: Tensor, axes: str, shape: Sequence[int]) -> None:
+    if value.shape != shape:
+        raise ValueError(f"{name} must have shape {axes} = {list(shape)}, got {list(value.shape)}")
+
+
+def check_values(valid: Tensor, rule: str, details: Callable[[list[int]], str]) -> None:
+    """Insist that ``valid`` holds everywhere, without making the host wait for a device.
+
+    On the CPU this raises ``ValueError`` with the rule and ``details`` of the first index that
+    breaks it. On other devices and in compiled code it is an assertion that runs with the data.
+    """
+    if torch.compiler.is_compiling() or not valid.is_cpu:
+        torch._assert_async(valid.all(), rule)
+    elif not valid.all():
+        raise ValueError(f"{rule}, got {details((~valid).nonzero()[0].tolist())}")
+
+
+def check_entries(name: str, value: Tensor, valid: Tensor, rule: str) -> None:
+    """:func:`check_values` for a rule about each entry of ``value``."""
+    check_values(valid, f"{name} must {rule}", lambda at: f"{value[tuple(at)].item()} at {at}")

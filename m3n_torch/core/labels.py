@@ -1,0 +1,40 @@
+"""Gold comes as integer labels ``[...]`` or as a boolean candidate set ``[..., K]``."""
+
+import torch
+from torch import Tensor
+
+from m3n_torch.core.errors import check_values
+
+IGNORE = -100
+"""The label of a masked position, and of every position of a labeling that does not exist."""
+
+_MENDS = (
+    "To leave the position out, mask it: mask=mask & (gold != -100). To keep it with an unknown "
+    "label, pass gold as a boolean [B, T, K] candidate set that is all True there"
+)
+
+
+def is_candidate_set(gold: object) -> bool:
+    return isinstance(gold, Tensor) and gold.dtype == torch.bool
+
+
+def accepted_labels(gold: Tensor, num_labels: int) -> Tensor:
+    """Boolean ``[..., K]``: the labels that count as right. Where gold is -100, all do."""
+    if is_candidate_set(gold):
+        return gold
+    gold = gold.unsqueeze(-1)
+    return (gold == torch.arange(num_labels, device=gold.device)) | (gold == IGNORE)
+
+
+def check_labels(name: str, labels: Tensor, kept: Tensor | None, num_labels: int) -> None:
+    """Insist on a label in ``[0, K)`` at every kept position."""
+
+    def details(at: list[int]) -> str:
+        label = labels[tuple(at)].item()
+        return f"{label} at {at}" + (f". {_MENDS}" if label == IGNORE and name == "gold" else "")
+
+    valid = (labels >= 0) & (labels < num_labels)
+    # Compiled code may not know the count, and formatting it would freeze it into the graph.
+    count = "K" if torch.compiler.is_compiling() else num_labels
+    rule = f"{name} must lie in [0, {count}) at every kept position"
+    check_values(valid if kept is None else valid | ~kept, rule, details)

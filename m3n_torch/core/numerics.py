@@ -1,0 +1,46 @@
+"""Reductions that take ``-inf`` as "forbidden", in their values and in their gradients.
+
+Torch's own give NaN for a slice that is all ``-inf``.
+"""
+
+from math import inf
+
+import torch
+from torch import Tensor
+
+
+def peak(scores: Tensor, dim: int | tuple[int, ...] = -1) -> Tensor:
+    """The largest score as a constant to subtract, or 0 where that is not finite. Keeps ``dim``."""
+    return scores.detach().amax(dim, keepdim=True).nan_to_num(0.0, 0.0, 0.0)
+
+
+def logsumexp(scores: Tensor, dim: int = -1) -> Tensor:
+    top = peak(scores, dim)
+    total = (scores - top).exp().sum(dim)
+    empty = total == 0
+    return (total.masked_fill(empty, 1).log() + top.squeeze(dim)).masked_fill(empty, -inf)
+
+
+def log_softmax(scores: Tensor, dim: int = -1) -> Tensor:
+    empty = scores.detach().amax(dim, keepdim=True) == -inf
+    return scores.masked_fill(empty, 0).log_softmax(dim).masked_fill(empty, -inf)
+
+
+def entropy(log_probabilities: Tensor, dim: int = -1) -> Tensor:
+    return -(log_probabilities.exp() * log_probabilities.nan_to_num(0.0, 0.0, 0.0)).sum(dim)
+
+
+def softplus(scores: Tensor) -> Tensor:
+    # Torch's default threshold of 20 is too low for float64.
+    return torch.nn.functional.softplus(scores, threshold=40)
+
+
+def not_negative(losses: Tensor) -> Tensor:
+    """Lift what rounding left below 0. Unlike ``clamp``, this lets every gradient through."""
+    return losses - losses.detach().clamp(max=0)
+
+
+def carry_nan(result: Tensor, total: Tensor) -> Tensor:
+    """Make ``result [B, ...]`` and its gradient NaN for the examples whose ``total [B]`` is."""
+    total = total.reshape(-1, *[1] * (result.dim() - 1))
+    return result + torch.where(total.isnan(), total, 0)
