@@ -1,0 +1,92 @@
+"""Losses that judge each position on its own, through its marginals (Altun et al., 2003).
+
+A cost is added to each position's log-marginals or max-marginals, label by label.
+"""
+
+from collections.abc import Callable
+from math import inf
+
+import torch
+from torch import Tensor
+
+from m3n_torch.core import IGNORE, Structure
+from m3n_torch.core.costs import Cost
+from m3n_torch.core.errors import UnsupportedError
+from m3n_torch.core.labels import accepted_labels, is_candidate_set
+from m3n_torch.core.numerics import carry_nan, not_negative
+from m3n_torch.core.structure import capability
+from m3n_torch.losses.common import check_arguments, exponential, part_cost, representative
+from m3n_torch.losses.margin import HAMMING
+from m3n_torch.losses.reduction import Reduction, reduce
+
+
+def pointwise_log_loss(
+    structure: Structure,
+    gold: Tensor,
+    *,
+    cost: Cost | None = None,
+    weight: Tensor | None = None,
+    reduction: Reduction = "mean",
+) -> Tensor:
+    """``-sum_t log P(y_t = gold_t)``."""
+    losses = _sum_over_positions(structure, gold, cost, smooth=True)
+    return reduce(losses, structure, gold, weight, reduction)
+
+
+def pointwise_exp_loss(
+    structure: Structure,
+    gold: Tensor,
+    *,
+    cost: Cost | None = None,
+    weight: Tensor | None = None,
+    reduction: Reduction = "mean",
+) -> Tensor:
+    """``sum_t 1 / P(y_t = gold_t)``, so at least the length. It overflows like :func:`exp_loss`."""
+    losses = _sum_over_positions(structure, gold, cost, True, lambda gap: exponential(gap) + 1)
+    return reduce(losses, structure, gold, weight, reduction)
+
+
+def pointwise_hinge_loss(
+    structure: Structure,
+    gold: Tensor,
+    *,
+    cost: Cost | None = HAMMING,
+    weight: Tensor | None = None,
+    reduction: Reduction = "mean",
+) -> Tensor:
+    """``sum_t max_k cost(gold_t, k) + m[t, k] - m[t, gold_t]``, with m the max-marginals."""
+    losses = _sum_over_positions(structure, gold, cost, smooth=False)
+    return reduce(losses, structure, gold, weight, reduction)
+
+
+def _sum_over_positions(
+    structure: Structure,
+    gold: Tensor,
+    cost: Cost | None,
+    smooth: bool,
+    penalty: Callable[[Tensor], Tensor] = not_negative,
+) -> Tensor:
+    """Sum the penalty on the gap between all labels, with their costs, and the right ones."""
+    check_arguments(structure, cost)
+    cost = part_cost(cost, "a pointwise loss")
+    if cost is not None and cost.edge is not None:
+        raise UnsupportedError("a pointwise loss looks at single labels, got a cost on edges")
+    _, forbidden = representative(structure, gold)
+    if smooth:
+        scores = capability(structure, "log_marginals", "a pointwise loss")()
+    else:
+        scores = capability(structure, "max_marginals", "a pointwise loss")(relative=True)
+
+    top = scores.amax(-1)
+    counted = top.isfinite() & ~forbidden.unsqueeze(1)
+    if is_candidate_set(gold):
+        gold = gold | ~counted.unsqueeze(-1)
+    else:
+        gold = torch.where(counted, gold.long(), IGNORE)
+    broken = torch.where(top.isnan(), top, 0).sum(1)
+    scores = torch.where(counted.unsqueeze(-1), scores, 0)
+    right = torch.where(accepted_labels(gold, scores.shape[-1]), scores, -inf)
+    every = scores if cost is None else scores + cost.per_label(gold, scores)
+    gaps = every.logsumexp(-1) - right.logsumexp(-1) if smooth else every.amax(-1) - right.amax(-1)
+    losses = torch.where(counted, penalty(gaps), 0).sum(1)
+    return carry_nan(losses.masked_fill(forbidden | (losses == inf), inf), broken)

@@ -1,0 +1,1 @@
+from m3n_torch.ops.chain.plain import *  # noqa: F403

@@ -1,0 +1,97 @@
+"""The one place that picks a backend, and that makes an op work with autograd and compilers.
+
+An op is called as ``op(backend, scores, ...)`` with tensors and plain values only. Eager calls go
+straight to the backend, because torch's dispatcher costs more than a small kernel. Compilers,
+tracers and meta tensors get the same op as an opaque ``torch.library`` operator.
+"""
+
+import functools
+import importlib
+import importlib.util
+from collections.abc import Callable
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+Backend = Literal["torch", "numba", "triton"]
+BACKENDS = {"torch": "plain", "numba": "cpu", "triton": "cuda"}
+"""The subpackage that holds each backend of an algorithm."""
+
+_LIBRARY = torch.library.Library("m3n", "FRAGMENT")
+_ORDINARY = (Tensor, torch.nn.Parameter)
+
+
+def default_backend(scores: Tensor) -> Backend:
+    if scores.is_cpu:
+        return "numba"
+    return "triton" if scores.is_cuda and _has_triton(scores.device) else "torch"
+
+
+@functools.cache
+def _has_triton(device: torch.device) -> bool:
+    # Triton supports NVIDIA cards from compute capability 8.0.
+    recent = torch.version.hip is None and torch.cuda.get_device_capability(device) >= (8, 0)
+    return recent and importlib.util.find_spec("triton") is not None
+
+
+def define(
+    package: str,
+    schema: str,
+    zeros: Callable[..., Any],
+    *,
+    gather: Callable[..., tuple[Any, ...]],
+    plain: Callable[..., Any],
+    save: Callable[..., None] | None = None,
+    backward: Callable[..., Any] | None = None,
+) -> Callable[..., Any]:
+    """Define an op from the function of the same name in each backend of ``package``.
+
+    Args:
+        schema: the name and signature, as ``torch.library`` spells them.
+        zeros: returns zeros shaped like the results. That is also the answer for empty scores.
+        gather: turns the flat arguments that follow ``backend`` into those of the backends.
+        plain: the plain-torch function. Exports trace it, and autograd differentiates it when the
+            op has no ``backward``, which is how a second derivative passes through a gradient op.
+        save: ``save(ctx, inputs, output)`` keeps what ``backward(ctx, *gradients)`` needs.
+    """
+    name = plain.__name__
+
+    @functools.cache
+    def implementation(backend: Backend) -> Callable[..., Any]:
+        module = importlib.import_module(f"{package}.{BACKENDS[backend]}")
+        return getattr(module, name)
+
+    def run(backend: Backend | None, scores: Tensor, *rest: Any) -> Any:
+        function = implementation(backend or default_backend(scores)) if scores.numel() else zeros
+        return function(*gather(scores, *rest))
+
+    qualified = _LIBRARY.define(schema)
+    _LIBRARY.impl(qualified, run, "CompositeExplicitAutograd")
+    operator = getattr(torch.ops.m3n, qualified).default
+    torch.library.register_fake(operator, lambda _, *flat: zeros(*gather(*flat)), lib=_LIBRARY)
+
+    def differentiate_plain(_: Backend | None, scores: Tensor, *rest: Any) -> Any:
+        return (plain if scores.numel() else zeros)(*gather(scores, *rest))
+
+    with_gradient = differentiate_plain
+    if save is not None and backward is not None:
+        torch.library.register_autograd(operator, backward, setup_context=save, lib=_LIBRARY)
+
+        def forward(ctx: Any, *inputs: Any) -> Any:
+            output = run(*inputs)
+            save(ctx, inputs, output)
+            return output
+
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        with_gradient = type(qualified, (torch.autograd.Function,), methods).apply  # type: ignore[attr-defined]
+
+    def call(backend: Backend | None, scores: Tensor, *rest: Any) -> Any:
+        if torch.compiler.is_exporting():
+            return plain(*gather(scores, *rest))
+        traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+        if traced or type(scores) not in _ORDINARY or scores.is_meta:
+            return operator(backend, scores, *rest)
+        return (with_gradient if torch.is_grad_enabled() else run)(backend, scores, *rest)
+
+    return call

@@ -1,0 +1,5 @@
+"""Structures: batches of scores over a set of labelings."""
+
+from m3n_torch.structures.chain import Chain
+
+__all__ = ["Chain"]

@@ -1,0 +1,131 @@
+"""Checks a chain's arguments and brings them into the form that the ops take."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from m3n_torch.core.errors import check_entries, check_shape, check_tensor
+from m3n_torch.core.labels import IGNORE, check_labels, is_candidate_set
+from m3n_torch.ops.chain import Scores
+from m3n_torch.ops.dispatch import BACKENDS
+
+
+def read_scores(
+    unary: Tensor,
+    transition: Tensor,
+    start: Tensor | None,
+    end: Tensor | None,
+    mask: Tensor | None,
+    lengths: Tensor | Sequence[int] | None,
+) -> Scores:
+    check_tensor("unary", unary, "floating-point")
+    shape, device = unary.shape, unary.device
+    if len(shape) != 3 or shape[2] == 0:
+        raise ValueError(f"unary must have shape [B, T, K] with K >= 1, got {list(shape)}")
+    check_tensor("transition", transition, "floating-point", device)
+    check_pairwise_shape("transition", transition, shape)
+    dtypes = {unary.dtype, transition.dtype}
+    for name, boundary in (("start", start), ("end", end)):
+        if boundary is not None:
+            check_tensor(name, boundary, "floating-point", device)
+            check_shape(name, boundary, "[K]", (shape[2],))
+            dtypes.add(boundary.dtype)
+    dtype = torch.float64 if torch.float64 in dtypes else torch.float32
+    if dtypes != {dtype}:
+        unary, transition = unary.to(dtype), transition.to(dtype)
+        start, end = (None if boundary is None else boundary.to(dtype) for boundary in (start, end))
+    return Scores(unary, transition, start, end, read_mask(unary, mask, lengths))
+
+
+def check_pairwise_shape(name: str, pairwise: Tensor, unary_shape: Sequence[int]) -> None:
+    batch, length, labels = unary_shape
+    shared = (labels, labels)
+    if pairwise.dim() == 2 and pairwise.shape == shared:
+        return
+    per_example, per_step = (batch, *shared), (batch, max(length - 1, 0), *shared)
+    if pairwise.shape != (per_example if pairwise.dim() == 3 else per_step):
+        raise ValueError(
+            f"{name} must have shape [K, K] = {list(shared)}, [B, K, K] = {list(per_example)} or "
+            f"[B, T-1, K, K] = {list(per_step)}, got {list(pairwise.shape)}"
+        )
+
+
+def read_mask(
+    inputs: Tensor, mask: Tensor | None, lengths: Tensor | Sequence[int] | None
+) -> Tensor | None:
+    """A boolean mask for ``inputs [B, T, ...]``, or None if every position is kept."""
+    batch, length = inputs.shape[0], inputs.shape[1]
+    if lengths is not None:
+        if mask is not None:
+            raise ValueError("give mask or lengths, got both")
+        if isinstance(lengths, list | tuple):
+            lengths = torch.tensor(lengths, dtype=None if lengths else torch.int64)
+            lengths = lengths.to(inputs.device, non_blocking=True)
+        check_tensor("lengths", lengths, "integer", inputs.device)
+        assert isinstance(lengths, Tensor)
+        check_shape("lengths", lengths, "[B]", (batch,))
+        lengths = lengths.long()
+        check_entries("lengths", lengths, lengths.clamp(0, length) == lengths, "lie in [0, T]")
+        return torch.arange(length, device=inputs.device) < lengths.unsqueeze(1)
+    if mask is None:
+        return None
+    check_tensor("mask", mask, "boolean or integer", inputs.device)
+    check_shape("mask", mask, "[B, T]", (batch, length))
+    return mask if mask.dtype == torch.bool else mask.bool()
+
+
+def read_labels(name: str, labels: Tensor, scores: Scores) -> Tensor:
+    """``[B, T]`` labels as int64. The ops check their range, as they read them anyway."""
+    batch, length, _ = scores.unary.shape
+    check_tensor(name, labels, "integer", scores.unary.device)
+    check_shape(name, labels, "[B, T]", (batch, length))
+    return labels if labels.dtype == torch.int64 else labels.long()
+
+
+def check_label_set(name: str, labels: Tensor, scores: Scores) -> None:
+    check_tensor(name, labels, "boolean", scores.unary.device)
+    check_shape(name, labels, "[B, T, K]", scores.unary.shape)
+
+
+def read_gold(gold: Tensor, scores: Scores) -> Tensor:
+    """Checked labels or candidates, with the padding marked as costs expect it."""
+    mask = scores.mask
+    if is_candidate_set(gold):
+        check_label_set("gold, as a candidate set,", gold, scores)
+        return gold if mask is None else gold | ~mask.unsqueeze(2)
+    gold = read_labels("gold", gold, scores)
+    check_labels("gold", gold, mask, scores.unary.shape[2])
+    return gold if mask is None else torch.where(mask, gold, IGNORE)
+
+
+def check_backend(backend: str, unary: Tensor) -> None:
+    if backend not in BACKENDS:
+        raise ValueError(f"backend must be one of {', '.join(BACKENDS)} or None, got {backend!r}")
+    if backend == "numba" and not (unary.is_cpu or unary.is_meta):
+        raise ValueError(f"backend 'numba' needs tensors on the CPU, got {unary.device}")
+
+
+def check_count(name: str, count: int) -> None:
+    if not isinstance(count, int) or count < 1:
+        raise ValueError(f"{name} must be a positive integer, got {count!r}")
+
+
+def read_span(start: Tensor | int, stop: Tensor | int, scores: Scores) -> Tensor:
+    """Boolean ``[..., B, T]``: the kept positions from ``start`` up to ``stop``."""
+    kept = scores.kept()
+    batch, length = kept.shape
+
+    def read(name: str, bound: Tensor | int) -> Tensor:
+        if not isinstance(bound, Tensor):
+            bound = torch.full((), bound, device=kept.device)
+        check_tensor(name, bound, "integer", kept.device)
+        if bound.dim() and bound.shape[-1] != 1:
+            check_shape(name, bound, "[..., B]", (*bound.shape[:-1], batch))
+        return bound.long()
+
+    start, stop = torch.broadcast_tensors(read("start", start), read("stop", stop))
+    check_entries("start", start, (start >= 0) & (start <= stop), "lie in [0, stop]")
+    check_entries("stop", stop, stop <= length, "be at most T")
+    positions = torch.arange(length, device=kept.device)
+    return kept & (positions >= start.unsqueeze(-1)) & (positions < stop.unsqueeze(-1))

@@ -1,0 +1,111 @@
+"""Chain scores made from other chain scores."""
+
+from collections.abc import Callable
+from math import inf
+
+import torch
+from torch import Tensor
+
+from m3n_torch.core import Constraints
+from m3n_torch.core.costs import PartCost, checked_cost, like
+from m3n_torch.core.errors import check_shape, check_tensor
+from m3n_torch.core.labels import accepted_labels
+from m3n_torch.core.numerics import peak
+from m3n_torch.ops.chain.scores import (
+    Scores,
+    first_kept,
+    matrix_index,
+    next_kept,
+    per_position,
+    previous_kept,
+)
+from m3n_torch.structures.chain.arguments import check_pairwise_shape
+
+
+def constrain(scores: Scores, constraints: Constraints) -> Scores:
+    if not isinstance(constraints, Constraints):
+        raise TypeError(f"constraints must be m3n.Constraints, got {type(constraints).__name__}")
+    unary, transition, start, end, mask = scores
+    labels = unary.shape[2]
+    if constraints.transition.is_cpu and not unary.is_cpu:
+        constraints = constraints.to(unary.device)
+    check_tensor("constraints.transition", constraints.transition, "boolean", unary.device)
+    check_shape("constraints.transition", constraints.transition, "[K, K]", (labels, labels))
+
+    def forbid(part: Tensor | None, allowed: Tensor | None) -> Tensor | None:
+        if allowed is None:
+            return part
+        return torch.where(allowed, unary.new_zeros(()) if part is None else part, -inf)
+
+    start, end = forbid(start, constraints.start), forbid(end, constraints.end)
+    return Scores(unary, torch.where(constraints.transition, transition, -inf), start, end, mask)
+
+
+def restrict(scores: Scores, allowed: Tensor) -> Scores:
+    return Scores(torch.where(allowed, scores.unary, -inf), *scores[1:])
+
+
+def augment(scores: Scores, gold: Tensor, cost: PartCost) -> Scores:
+    unary, transition, start, end, mask = scores
+    if cost.edge is not None:
+        check_pairwise_shape("the edge cost", cost.edge, unary.shape)
+        accepted, kept = accepted_labels(gold, unary.shape[2]), scores.kept()
+        free = at_previous(accepted, kept).unsqueeze(3) & accepted[:, 1:].unsqueeze(2)
+        charged = has_previous(kept)[:, :, None, None] & ~free
+        edge_cost = torch.where(charged, per_position(like(cost.edge, unary)), 0)
+        transition = per_position(transition) + checked_cost(edge_cost)
+    return Scores(unary + cost.per_label(gold, unary), transition, start, end, mask)
+
+
+def scale(scores: Scores, factor: float) -> Scores:
+    return _map(scores, lambda part, _: part * factor)
+
+
+def level(scores: Scores) -> Scores:
+    """Subtract the peak of each part, which changes no difference between two labelings.
+
+    What is added or multiplied afterwards is then not rounded away by a large common offset.
+    """
+    return _map(scores, lambda part, dims: part - peak(part, dims))
+
+
+def _map(scores: Scores, change: Callable[[Tensor, tuple[int, ...]], Tensor]) -> Scores:
+    unary, transition, start, end, mask = scores
+    start, end = (None if boundary is None else change(boundary, (0,)) for boundary in (start, end))
+    return Scores(change(unary, (2,)), change(transition, (-2, -1)), start, end, mask)
+
+
+def reverse(scores: Scores) -> Scores:
+    """The same chains read from right to left."""
+    unary, transition, start, end, mask = scores
+    if transition.dim() == 4:
+        # A matrix belongs to the later of its two positions, which now becomes the earlier.
+        if mask is not None:
+            transition = transition[matrix_index(transition, next_kept(mask)[:, :-1])]
+        transition = transition.flip(1)
+    return Scores(unary.flip(1), transition.mT, end, start, None if mask is None else mask.flip(1))
+
+
+def at_previous(values: Tensor, kept: Tensor) -> Tensor:
+    """``values [B, T, K]`` at the kept position before each of positions 1 to T-1."""
+    before = previous_kept(kept)[:, 1:].clamp(min=0)
+    return values.gather(1, before.unsqueeze(2).expand(-1, -1, values.shape[2]))
+
+
+def has_previous(kept: Tensor) -> Tensor:
+    """Boolean ``[B, T-1]``: whether an edge leads into each of positions 1 to T-1."""
+    return (kept & ~first_kept(kept))[:, 1:]
+
+
+def onward_scores(scores: Scores, labels: Tensor, following: Tensor) -> Tensor:
+    """``[B, T, K]``: the score of going from each label to ``labels`` at the next kept position.
+
+    At the last kept position that is the end score. ``following`` is :func:`next_kept`.
+    """
+    _, length, num_labels = scores.unary.shape
+    onward = scores.boundaries()[1].expand_as(scores.unary)
+    if length > 1:
+        target = labels.gather(1, following.clamp(max=length - 1)).clamp(0, num_labels - 1)
+        columns = scores.transition.mT[*matrix_index(scores.transition, following), target]
+        onward = torch.where((following < length).unsqueeze(2), columns, onward)
+    return onward

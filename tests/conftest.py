@@ -1,0 +1,48 @@
+import importlib.util
+import os
+from typing import NamedTuple
+
+import pytest
+import torch
+
+CUDA = torch.cuda.is_available()
+if not CUDA:
+    # Triton reads this when a kernel is defined, and then runs it on CPU tensors.
+    os.environ.setdefault("TRITON_INTERPRET", "1")
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # Workers that spin while they wait would take the cores from each other.
+    torch.set_num_threads(1)
+
+
+class Target(NamedTuple):
+    backend: str
+    device: str
+
+    @property
+    def interpreted(self):
+        return self == ("triton", "cpu")
+
+
+def _targets():
+    yield pytest.param(Target("torch", "cpu"), id="torch")
+    yield pytest.param(Target("numba", "cpu"), id="numba")
+    if importlib.util.find_spec("triton"):
+        marks = [pytest.mark.cuda] if CUDA else []
+        yield pytest.param(Target("triton", "cuda" if CUDA else "cpu"), id="triton", marks=marks)
+    if CUDA:
+        yield pytest.param(Target("torch", "cuda"), id="torch-cuda", marks=pytest.mark.cuda)
+
+
+@pytest.fixture(params=list(_targets()))
+def target(request):
+    """Each backend on each device that is present."""
+    return request.param
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cuda: needs an NVIDIA GPU")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not CUDA:
+        pytest.skip("no GPU")
