@@ -1,0 +1,2 @@
+# No logger. The log file and metrics.json are still written.
+{}

@@ -1,0 +1,6 @@
+# Needs the `tensorboard` extra. Both at once: logger=[csv,tensorboard]
+tensorboard:
+  _target_: pytorch_lightning.loggers.TensorBoardLogger
+  save_dir: ${hydra:runtime.output_dir}
+  name: tensorboard
+  default_hp_metric: false

@@ -1,0 +1,1 @@
+_target_: m3n_torch.nn.PointwiseHingeLoss

@@ -1,0 +1,2 @@
+_target_: m3n_torch.nn.HingeLoss
+rescale: slack

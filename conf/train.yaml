@@ -1,0 +1,35 @@
+defaults:
+  - _self_
+  - data: segmentation
+  - model: token_cnn
+  - loss: hinge
+  - optimizer: adamw
+  - trainer: default
+  - logger: csv
+  - experiment: null
+  - override hydra/job_logging: run_log
+
+# The run folder, or in a sweep the folder of its runs.
+output: runs/${now:%Y-%m-%d_%H-%M-%S_%f}
+# Continue from the last checkpoint in `output`, if there is one.
+resume: false
+seed: 0
+# Stop after this many validations without a better score.
+patience: null
+# Epochs between two writes of last.ckpt.
+save_every: 1
+compile: false
+plots: true
+
+hydra:
+  job:
+    name: train
+  run:
+    dir: ${output}
+  sweep:
+    dir: ${output}
+  # The run saves its config itself, resolved.
+  output_subdir: null
+  callbacks:
+    summary:
+      _target_: m3n_torch.cli.sweep.SweepSummary

@@ -1,0 +1,14 @@
+# Arguments of Lightning's Trainer. Add any other with a plus: +trainer.max_time=00:01:00:00
+accelerator: auto
+devices: 1
+num_nodes: 1
+strategy: auto
+precision: 32-true
+max_epochs: 5
+max_steps: -1
+accumulate_grad_batches: 1
+gradient_clip_val: null
+check_val_every_n_epoch: 1
+num_sanity_val_steps: 0
+log_every_n_steps: 50
+enable_progress_bar: true

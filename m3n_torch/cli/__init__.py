@@ -1,0 +1,1 @@
+"""The commands. Each imports its heavy parts only once its options have been accepted."""

@@ -1,0 +1,100 @@
+"""One training run from resolved settings, in each of its ranks."""
+
+import logging
+import time
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+
+from m3n_torch.checkpoint import Predictor, file
+from m3n_torch.checkpoint.building import build, build_model, build_nested
+from m3n_torch.cli.command import Settings
+from m3n_torch.cli.tables import metrics_table
+from m3n_torch.core.errors import InputError
+from m3n_torch.training.data import SourceDataModule
+from m3n_torch.training.folder import RunFolder
+from m3n_torch.training.module import StructuredModule
+from m3n_torch.training.run import evaluate, fit, make_trainer, plot_training
+
+log = logging.getLogger(__name__)
+
+SAVED_SETTINGS = ("data", "model", "loss", "optimizer", "seed")
+"""These go into checkpoints, and cannot change when a run is resumed."""
+
+
+def run(settings: Settings, folder: RunFolder) -> None:
+    """Train, evaluate and fill the run folder."""
+    started = time.perf_counter()
+    loggers = list(build_nested("logger", settings["logger"]).values())
+    trainer = make_trainer(**build_nested("trainer", settings["trainer"]), logger=loggers)
+    resume = settings["resume"] and folder.last.exists()
+    if trainer.is_global_zero:
+        log.info("%s %s", "resuming" if resume else "run folder:", folder.path)
+        folder.drop_partial_checkpoints()
+
+    torch.manual_seed(settings["seed"])
+    module = _build_module(settings, folder if resume else None)
+    source, data = module.source, SourceDataModule(module.source, settings["seed"])
+    # Reading every split now makes a bad file fail before the training, not after it.
+    splits = [name for name in ("val", "test") if source.split(name) is not None]
+    weights = sum(param.numel() for param in module.parameters())
+    log.info("training %s weights on %s", f"{weights:,}", trainer.strategy.root_device)
+
+    options = {name: settings[name] for name in ("patience", "save_every")}
+    fit(trainer, module, data, folder, resume=resume, **options)
+    metrics = evaluate(trainer, module, data, splits, folder.path if settings["plots"] else None)
+    if not trainer.is_global_zero:
+        return
+
+    if module.history:
+        last = module.history[-1]
+        metrics |= {"train/loss": last["train/loss"], "train/epochs": last["epoch"] + 1}
+    metrics["train/seconds"] = time.perf_counter() - started
+    folder.save_metrics(metrics)
+    folder.note(monitor=source.monitor)
+    if settings["plots"]:
+        plot_training(module, folder.path)
+    with torch.inference_mode():
+        predictor = Predictor(module.model.float(), source, trainer.strategy.root_device)
+        examples = source.show(predictor.structure, folder.path)
+    log.info("\n%s", f"{metrics_table(metrics)}\n{examples}".rstrip())
+
+
+def check_resumable(settings: Settings, folder: RunFolder) -> None:
+    """Refuse to continue a run under settings other than those it started with."""
+    saved = dict(_flatten(file.read(folder.last).config))
+    given = dict(_flatten({name: settings[name] for name in SAVED_SETTINGS}))
+    for name in saved | given:
+        if saved.get(name) != given.get(name):
+            overrides = " ".join(folder.status().get("overrides", []))
+            raise InputError(
+                f"cannot resume: {name} was {saved.get(name)!r} and is now {given.get(name)!r}. "
+                f"The run's options were: {overrides}"
+            )
+
+
+def _build_module(settings: Settings, resumed: RunFolder | None) -> StructuredModule:
+    loss = build("loss", settings["loss"], reduction="sum")
+    source = build("data", settings["data"])
+    if resumed is None:
+        source.fit()
+    else:
+        source.load_state_dict(file.read(resumed.last).source_state)
+    return StructuredModule(
+        build_model(settings["model"], source),
+        source,
+        loss,
+        partial(build, "optimizer", settings["optimizer"]),
+        compile=settings["compile"],
+        header=file.header({name: settings[name] for name in SAVED_SETTINGS}, source.state_dict()),
+    )
+
+
+def _flatten(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value

@@ -1,0 +1,1 @@
+"""Training on Lightning. This file imports nothing, so that commands start fast."""

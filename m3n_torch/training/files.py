@@ -1,0 +1,40 @@
+"""Writing a file so that a crash leaves either the old contents or the new."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from m3n_torch.core.errors import InputError
+
+PARTIAL_PREFIX = ".partial-"
+"""Starts the name of the folder that a process killed while writing leaves behind."""
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path with the name of `path`, and move it there if the block succeeds."""
+    # Renaming over a link, a pipe or a device would replace it rather than write to it.
+    target = path.resolve()
+    if target.exists() and not target.is_file():
+        raise InputError(f"cannot write {path}: it is not a regular file")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # A rename is atomic only within a file system, so the scratch folder lies beside the target.
+    with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=target.parent) as folder:
+        scratch = Path(folder, path.name)
+        yield scratch
+        os.replace(scratch, target)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace `path` atomically with UTF-8 text."""
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def check_not_an_input(output: Path, *inputs: Path) -> None:
+    """Refuse an output that is one of the inputs, under any name."""
+    for input in inputs:
+        if output.exists() and input.exists() and output.samefile(input):
+            raise InputError(f"output={output} would replace the input {input}")

@@ -1,0 +1,154 @@
+"""One LightningModule for every encoder, structure and loss."""
+
+import logging
+import math
+from typing import Any
+
+import torch
+from pytorch_lightning import LightningModule
+from pytorch_lightning.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from m3n_torch.data.batching import Batch
+from m3n_torch.data.source import DataSource
+from m3n_torch.training.divergence import LossWatch
+from m3n_torch.training.model import StructuredModel
+from m3n_torch.training.optimizers import OptimizerFactory
+from m3n_torch.training.sgd import AveragedSGD
+
+log = logging.getLogger(__name__)
+
+
+class StructuredModule(LightningModule):
+    """Trains and evaluates a model on a `SourceDataModule`.
+
+    Args:
+        model: The encoder and the layer.
+        source: The fitted data source, for its size and its metrics.
+        loss: Takes `(structure, gold)` and returns the sum over the batch. Only training needs it.
+        optimizer: See `m3n_torch.training.optimizers`. Only training needs it.
+        compile: Run the model and the loss through `torch.compile` in training.
+        header: Entries to add to every checkpoint.
+
+    Attributes:
+        history: For each epoch its number from 0, its loss and, if it was validated, its score.
+    """
+
+    def __init__(
+        self,
+        model: StructuredModel,
+        source: DataSource,
+        loss: nn.Module | None = None,
+        optimizer: OptimizerFactory | None = None,
+        *,
+        compile: bool = False,
+        header: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        self.model = model
+        self.source = source
+        self.loss = loss
+        self.make_optimizer = optimizer
+        self.header = header or {}
+        self.metrics = source.metrics()
+        self.history: list[dict[str, float]] = []
+        self._validated: dict[str, float] = {}
+        self._summed_loss = torch.compile(self._loss, dynamic=True) if compile else self._loss
+        self._watch = LossWatch(model)
+        self._step_losses: list[Tensor] = []
+
+    def forward(self, batch: Batch) -> Any:
+        """The structure of a batch."""
+        return self.model(batch.inputs, batch.layout)
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        if self.loss is None or self.make_optimizer is None:
+            raise ValueError("training needs both a loss and an optimizer")
+        batches = self.source.training_batches()
+        examples, trainer = len(batches.split.sizes), self.trainer
+        steps = math.ceil(len(batches) / trainer.accumulate_grad_batches)
+        # Dividing by the mean size of a step, not by the batch's own, weighs all examples alike.
+        # The other two factors undo Lightning's means over ranks and accumulated batches.
+        self._loss_scale = steps / examples * trainer.world_size * trainer.accumulate_grad_batches
+        return self.make_optimizer(model=self.model, trainer=trainer, examples=examples)
+
+    def training_step(self, batch: Batch) -> Tensor:
+        if averaged := self._averaged_sgd():
+            averaged.train()
+        loss = self._summed_loss(batch) * self._loss_scale
+        self._step_losses.append(loss.detach())
+        return loss
+
+    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
+        trainer = self.trainer
+        # All ranks must take the same decision, so they share the loss.
+        total = trainer.strategy.reduce(sum(self._step_losses[1:], self._step_losses[0]))
+        loss = total.item() / trainer.accumulate_grad_batches
+        self._step_losses.clear()
+        # A gradient scaler skips the step itself, and needs the gradients to do so.
+        if not self._watch.accepts(loss) and trainer.scaler is None:
+            optimizer.zero_grad()
+        # `self.log` would cost more in every step than a linear model's forward pass.
+        if trainer.log_every_n_steps and (self.global_step + 1) % trainer.log_every_n_steps == 0:
+            for logger in self.loggers:
+                logger.log_metrics({"train/step_loss": loss}, step=self.global_step)
+
+    def on_train_epoch_end(self) -> None:
+        self._use_average()
+        if (loss := self._watch.close_epoch()) is None:
+            return
+        self._log_shared({"train/loss": loss})
+        epoch, figures = self.current_epoch, {"train/loss": loss, **self._validated}
+        self._validated = {}
+        self.history.append({"epoch": epoch, **figures})
+        log.info("epoch %d: %s", epoch, ", ".join(f"{k} {v:.4f}" for k, v in figures.items()))
+
+    def on_validation_start(self) -> None:
+        self._use_average()
+
+    def validation_step(self, batch: Batch) -> Tensor:
+        structure = self(batch)
+        predicted = structure.argmax()
+        self.metrics.update(predicted=predicted, gold=batch.gold, structure=structure)
+        return predicted
+
+    def test_step(self, batch: Batch) -> Tensor:
+        return self.validation_step(batch)
+
+    def on_validation_epoch_end(self) -> None:
+        scores, monitor = self._take_scores(), self.source.monitor
+        if not self.trainer.sanity_checking:
+            self._validated = {f"val/{monitor}": scores[monitor].item()}
+        # Scores per type would crowd the logs of every epoch.
+        self._log_shared({f"val/{name}": scores[name] for name in scores if "/" not in name})
+
+    def on_test_epoch_end(self) -> None:
+        split = self.trainer.datamodule.test_split  # type: ignore[attr-defined]
+        self._log_shared({f"{split}/{name}": score for name, score in self._take_scores().items()})
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint.update(self.header, history=self.history)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.history = checkpoint["history"]
+
+    def _loss(self, batch: Batch) -> Tensor:
+        assert self.loss is not None
+        return self.loss(self.model(batch.inputs, batch.layout), batch.gold)
+
+    def _averaged_sgd(self) -> AveragedSGD | None:
+        return next((o for o in self.trainer.optimizers if isinstance(o, AveragedSGD)), None)
+
+    def _use_average(self) -> None:
+        if averaged := self._averaged_sgd():
+            averaged.eval()
+
+    def _take_scores(self) -> dict[str, Tensor]:
+        scores = self.metrics.compute()
+        self.metrics.reset()
+        return scores
+
+    def _log_shared(self, values: dict[str, Any]) -> None:
+        """Log values that all ranks already agree on; their mean could round differently."""
+        self.log_dict(values, sync_dist=True, reduce_fx="max")
