@@ -1,7 +1,7 @@
 """What training, evaluation and prediction ask of a data set, whatever its structure."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -90,6 +90,10 @@ class DataSource(ABC):
     def show(self, model: Model, folder: Path) -> str:
         """Describe a few test predictions as plain text. Pictures are saved in `folder`."""
         return ""
+
+    def example_batch(self, sizes: Sequence[int]) -> Batch:
+        """Made-up unlabelled examples of these sizes, for tracing the model in an export."""
+        raise InputError(f"{type(self).__name__} cannot export: it does not define example_batch")
 
     def split(self, name: str) -> Split | None:
         """The encoded split, loaded on first use. None if the data set has no such split."""

@@ -1,0 +1,11 @@
+# Taskar's handwritten words.
+defaults:
+  - common/sequences
+  - _self_
+
+_target_: m3n_torch.data.Handwriting
+train_folds: [1]
+# null for all the other folds.
+test_folds: null
+# Words of one length are often the same word, so they are not bucketed.
+max_tokens: null

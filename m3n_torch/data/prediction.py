@@ -1,0 +1,65 @@
+"""From a batch's chain to named predictions."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from m3n_torch.core import IGNORE
+from m3n_torch.core.errors import InputError
+from m3n_torch.data.example import Example, Prediction
+
+NO_TAG = "_"
+
+
+def in_chunks(examples: Iterable[Example], budget: int) -> Iterator[list[Example]]:
+    """Group consecutive examples into about `budget` positions, to bound a stream's memory."""
+    chunk, size = [], 0
+    for example in examples:
+        chunk.append(example)
+        size += len(example) + 1
+        if size >= budget:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+def decode(
+    chain: Any, lengths: list[int], label_names: list[str], marginals: bool, k_best: int
+) -> Iterator[Prediction]:
+    """One prediction for each row of a chain whose padding comes last."""
+    names = np.array([*label_names, NO_TAG], dtype=object)
+
+    def named(labels: Any) -> np.ndarray:
+        labels = labels.cpu().numpy()
+        return names[np.where(labels == IGNORE, -1, labels)]
+
+    if not chain.max().isfinite().all():
+        raise InputError(
+            "the model gives some sequence no labeling with a finite score: its weights have "
+            "diverged, or its labels cannot form a sequence of that length under the scheme"
+        )
+    best = named(chain.argmax())
+    probabilities = chain.marginals().float().cpu().numpy() if marginals else None
+    if k_best:
+        scores, labelings = chain.topk(k_best)
+        scores, alternatives = scores.tolist(), named(labelings)
+
+    for row, length in enumerate(lengths):
+        yield Prediction(
+            best[row, :length].tolist(),
+            None if probabilities is None else probabilities[row, :length],
+            [(scores[row][k], alternatives[k, row, :length].tolist()) for k in range(k_best)],
+        )
+
+
+def extra_columns(prediction: Prediction, label_names: list[str]) -> dict[str, list[str]]:
+    """What text formats add at each position: the tag, its marginal and the k best tags."""
+    columns = {"Predicted": prediction.tags}
+    if prediction.marginals is not None:
+        columns["Marginal"] = [
+            f"{row[label_names.index(tag)]:.4f}"
+            for row, tag in zip(prediction.marginals, prediction.tags, strict=True)
+        ]
+    return columns | {f"Best{rank}": tags for rank, (_, tags) in enumerate(prediction.k_best, 1)}

@@ -1,0 +1,144 @@
+"""Column files: one token per line, and a blank line after each sentence."""
+
+import logging
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from operator import itemgetter
+from pathlib import Path
+
+from m3n_torch.core.errors import InputError
+from m3n_torch.data.example import MAX_LENGTH, Example
+
+log = logging.getLogger(__name__)
+
+Lines = Iterable[tuple[int, str]]
+
+_SAMPLE_LINES = 10_000
+_SPACED_FIELD = re.compile(r"[^ \t]+")
+"""Unlike `str.split`, this leaves a no-break space inside its token."""
+
+
+class ColumnReader:
+    """Reads one file. Its first lines tell the separator, the width and what tags look like.
+
+    Each example's record holds its lines, each with the separator to append columns with, or
+    None if the line is not a token.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        lines: Lines,
+        input_columns: Sequence[int],
+        tag_column: int | None,
+        comments: bool | str,
+    ) -> None:
+        self.path = path
+        self.comments = comments
+        sample = list(islice(lines := iter(lines), _SAMPLE_LINES))
+        self.lines = chain(sample, lines)
+
+        rows = [(number, line) for number, line in sample if not _is_break(line)]
+        rows = [row for row in rows if not row[1].startswith("#")] or rows[-1:]
+        self.first_line, first = rows[0] if rows else (1, "")
+        self.tabbed = "\t" in first.strip()
+        self.width = len(self._split(first))
+        self.tag_column = tag_column
+        self.input_columns = self._resolve(input_columns) if rows else input_columns
+        self.telling_column = -1 if tag_column is None else tag_column
+        split = (self._split(line) for _, line in rows)
+        self.known = {fields[self.telling_column] for fields in split if len(fields) == self.width}
+
+    def __iter__(self) -> Iterator[Example]:
+        rows: list[list[str]] = []
+        numbers: list[int] = []
+        record: list[tuple[str, str | None]] = []
+        separator = "\t" if self.tabbed or self.width == 1 else " "
+        for number, line in self.lines:
+            if _is_break(line):
+                record.append((line, None))
+                yield self._example(rows, numbers, record)
+                rows, numbers, record = [], [], []
+            elif line[0] == "#" and self._is_comment(number, line, in_sentence=bool(rows)):
+                record.append((line, None))
+            else:
+                rows.append(self._row(number, line))
+                numbers.append(number)
+                record.append((line.rstrip(" \t"), separator))
+                if len(rows) > MAX_LENGTH:
+                    raise self._example(rows, numbers, record).too_long()
+        yield self._example(rows, numbers, record)
+
+    def _example(self, rows: list[list[str]], numbers: list[int], record: list) -> Example:
+        inputs = list(zip(*(map(itemgetter(at), rows) for at in self.input_columns), strict=True))
+        tags = None if self.tag_column is None else [row[self.tag_column] for row in rows]
+        return Example(inputs, tags, str(self.path), numbers, record)
+
+    def _resolve(self, input_columns: Sequence[int]) -> Sequence[int]:
+        """Check the chosen columns against the file's width."""
+        tag_columns = [] if self.tag_column is None else [self.tag_column]
+        if not tag_columns and self.width == len(input_columns):
+            # An unlabelled file may hold the input columns alone, in their order in the file.
+            return [sorted(input_columns).index(column) for column in input_columns]
+        fits = all(-self.width <= at < self.width for at in (*input_columns, *tag_columns))
+        if not fits or any(
+            (at - tag) % self.width == 0 for at in input_columns for tag in tag_columns
+        ):
+            tags = f" and a different one, data.tag_column={self.tag_column}" if tag_columns else ""
+            raise InputError(
+                f"{self.path}, line {self.first_line} has {self.width} column(s) separated by tabs "
+                f"or spaces, but it needs data.input_columns={list(input_columns)}{tags} "
+                "(counted from 0)"
+            )
+        return input_columns
+
+    def _split(self, line: str) -> list[str]:
+        if self.tabbed:
+            return [field.strip(" ") or field for field in line.rstrip(" \t").split("\t") if field]
+        return _SPACED_FIELD.findall(line)
+
+    def _fits(self, fields: list[str]) -> bool:
+        return len(fields) == self.width and fields[self.telling_column] in self.known
+
+    def _row(self, number: int, line: str) -> list[str]:
+        fields = self._split(line)
+        if len(fields) == self.width:
+            return fields
+        if self._fits(spaced := _SPACED_FIELD.findall(line)):
+            return spaced
+        raise InputError(
+            f"{self.path}, line {number} has {len(fields)} column(s) separated by "
+            f"{'tabs' if self.tabbed else 'spaces'}, but line {self.first_line} has "
+            f"{self.width}: {line[:80]!r}"
+        )
+
+    def _is_comment(self, number: int, line: str, in_sentence: bool) -> bool:
+        """Whether a line that starts with # is a comment, and not the token # or a hashtag."""
+        if self.comments != "auto":
+            return bool(self.comments)
+        fields, spaced = self._split(line), _SPACED_FIELD.findall(line)
+        if self._fits(fields) or self._fits(spaced):
+            return False
+        if len(fields) != self.width:
+            # Inside a sentence, a short row is more likely a token that has lost a column.
+            return not in_sentence or len(spaced) > self.width
+        if self.width == 1 or self.tabbed or in_sentence or not line.startswith("# "):
+            return False
+        if "=" not in fields:
+            log.warning(
+                "%s, line %d: %r is read as a comment. If it is a token, set data.comments=false",
+                *(self.path, number, line),
+            )
+        return True
+
+
+def format_columns(example: Example, columns: dict[str, list[str]]) -> Iterator[str]:
+    """A sentence's lines, with `columns` appended to those of its tokens."""
+    rows = zip(*columns.values(), strict=True)
+    for line, separator in example.record:
+        yield line if separator is None else separator.join((line, *next(rows)))
+
+
+def _is_break(line: str) -> bool:
+    return not line or line.isspace() or line.startswith("-DOCSTART-")

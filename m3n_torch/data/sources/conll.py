@@ -1,0 +1,74 @@
+"""`data=conll`: column files and CoNLL-U."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from conllu.parser import DEFAULT_FIELDS
+
+from m3n_torch.core.errors import InputError
+from m3n_torch.data.example import Example
+from m3n_torch.data.files import read_lines, write_lines
+from m3n_torch.data.prediction import extra_columns
+from m3n_torch.data.sequence import Results, SequenceSource, as_list
+from m3n_torch.data.sources.columns import ColumnReader, format_columns
+from m3n_torch.data.sources.conllu import format_conllu, is_conllu, read_conllu
+
+
+class Conll(SequenceSource):
+    """Column files, or CoNLL-U if the name ends in .conllu or .conllu.gz.
+
+    Args:
+        input_columns: The columns that the model reads, counted from 0. The first is the word.
+        tag_column: The column of the tag. -1 is the last.
+        comments: Whether lines that start with # are comments; "auto" decides line by line.
+        input_fields: The CoNLL-U fields that the model reads.
+        tag_field: The CoNLL-U field of the tag.
+        options: The options of `SequenceSource`.
+    """
+
+    def __init__(
+        self,
+        *files: Any,
+        input_columns: Sequence[int] = (0,),
+        tag_column: int = -1,
+        comments: bool | str = "auto",
+        input_fields: Sequence[str] = ("form",),
+        tag_field: str = "upos",
+        **options: Any,
+    ) -> None:
+        super().__init__(*files, **options)
+        self.input_columns = as_list("input_columns", input_columns, int)
+        self.input_fields = as_list("input_fields", input_fields, str)
+        if type(tag_column) is not int:
+            raise InputError(f"data.tag_column must be a number counted from 0, got {tag_column!r}")
+        if comments not in ("auto", True, False):
+            raise InputError(f"data.comments must be auto, true or false, got {comments!r}")
+        if {*self.input_fields, tag_field} - {
+            *DEFAULT_FIELDS[1:]
+        } or tag_field in self.input_fields:
+            raise InputError(
+                "data.input_fields and data.tag_field must be different ones of "
+                f"{', '.join(DEFAULT_FIELDS[1:])}; got {self.input_fields} and {tag_field!r}"
+            )
+        self.tag_column = tag_column
+        self.comments = comments
+        self.tag_field = tag_field
+
+    def read(self, path: Path, labelled: bool) -> Iterator[Example]:
+        lines = read_lines(path, self.encoding)
+        if is_conllu(path):
+            return read_conllu(path, lines, self.input_fields, self.tag_field if labelled else None)
+        tag_column = self.tag_column if labelled else None
+        return iter(ColumnReader(path, lines, self.input_columns, tag_column, self.comments))
+
+    def write(self, path: Path, results: Results) -> None:
+        def lines() -> Iterator[str]:
+            for example, prediction in results:
+                columns = extra_columns(prediction, self.label_names)
+                if is_conllu(Path(example.origin)):
+                    yield from format_conllu(example, columns, self.tag_field)
+                else:
+                    yield from format_columns(example, columns)
+
+        write_lines(path, lines(), self.encoding)

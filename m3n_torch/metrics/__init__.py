@@ -1,0 +1,6 @@
+"""torchmetrics for labelings. Positions whose gold label is -100 are skipped."""
+
+from m3n_torch.metrics.counts import ExactMatch, LabelAccuracy, RankLoss, ZeroOneLoss
+from m3n_torch.metrics.spans import SpanScores
+
+__all__ = ["ExactMatch", "LabelAccuracy", "RankLoss", "SpanScores", "ZeroOneLoss"]
