@@ -1,7 +1,8 @@
 defaults:
   - _self_
-  - data: segmentation
+  # Before the data, which can pick another default model.
   - model: token_cnn
+  - data: segmentation
   - loss: hinge
   - optimizer: adamw
   - trainer: default

@@ -24,7 +24,7 @@ def build(name: str, config: Any, **arguments: Any) -> Any:
         return factory(**arguments)
     except InputError:
         raise
-    except (ImportError, InstantiationException, TypeError, ValueError) as error:
+    except (ImportError, InstantiationException, RuntimeError, TypeError, ValueError) as error:
         raise _refusal(name, error) from error
 
 

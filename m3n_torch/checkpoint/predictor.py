@@ -26,14 +26,20 @@ class Predictor:
     Attributes:
         model: The encoder and the layer, in evaluation mode.
         source: Holds the vocabulary, the label names and the file format.
+        config: The settings that it was trained with, if it came from a checkpoint.
     """
 
     def __init__(
-        self, model: StructuredModel, source: DataSource, device: torch.device | str = "cpu"
+        self,
+        model: StructuredModel,
+        source: DataSource,
+        device: torch.device | str = "cpu",
+        config: dict[str, Any] | None = None,
     ) -> None:
         self.device = _device(device)
         self.model = model.to(self.device).eval()
         self.source = source
+        self.config = config or {}
 
     @property
     def label_names(self) -> list[str]:
@@ -104,7 +110,7 @@ def load(
         model, source = _rebuild(saved, data or {})
     except (KeyError, RuntimeError, TypeError) as error:
         raise InputError(f"{checkpoint} does not fit the model it describes: {error}") from error
-    return Predictor(model, source, device)
+    return Predictor(model, source, device, saved.config)
 
 
 def _rebuild(saved: Checkpoint, data: dict[str, Any]) -> tuple[StructuredModel, DataSource]:

@@ -1,39 +1,43 @@
 """`m3n-evaluate`."""
 
-import json
 from pathlib import Path
 
-from m3n_torch.cli.command import Settings, command
+from m3n_torch.cli.command import Settings, command, path_of, require
 from m3n_torch.cli.tables import metrics_table
 from m3n_torch.core.errors import InputError
-from m3n_torch.training.files import check_not_an_input, write_text
+from m3n_torch.training.files import check_not_an_input, write_json
 
 
 @command("evaluate")
 def main(settings: Settings) -> None:
     """Score a checkpoint on labelled data."""
+    require(settings, trust=list, data=dict)
+    checkpoint, split, data = path_of(settings, "checkpoint"), settings["split"], settings["data"]
+    if split not in ("train", "val", "test"):
+        raise InputError(f"split must be train, val or test, got {split!r}")
+    if settings["input"] is not None:
+        if split != "test":
+            raise InputError("give either input, a file to score whole, or split, not both")
+        data["test"] = str(path_of(settings, "input"))
+
     from m3n_torch.checkpoint import load
     from m3n_torch.training.data import SourceDataModule
     from m3n_torch.training.module import StructuredModule
     from m3n_torch.training.run import evaluate, make_trainer
 
-    split, data = settings["split"], settings["data"]
-    if split not in ("train", "val", "test"):
-        raise InputError(f"split must be train, val or test, got {split!r}")
-    if settings["input"] is not None:
-        data[split] = str(settings["input"])
-    checkpoint = Path(str(settings["checkpoint"]))
-    output = None if settings["output"] is None else Path(str(settings["output"]))
-    if output is not None:
-        check_not_an_input(output, checkpoint, Path(str(data.get(split))))
-
     trainer = make_trainer(**settings["trainer"], devices=1, logger=False)
     predictor = load(checkpoint, trust=settings["trust"], data=data)
+    output = None if settings["output"] is None else path_of(settings, "output")
+    if output is not None:
+        named = [*predictor.config["data"].values(), *data.values()]
+        files = [Path(value).expanduser() for value in named if isinstance(value, str)]
+        check_not_an_input(output, checkpoint, *files)
+
     module = StructuredModule(predictor.model, predictor.source)
     metrics = evaluate(trainer, module, SourceDataModule(predictor.source), [split])
     print(metrics_table(metrics, per_type=True))
     if output is not None:
-        write_text(output, json.dumps(metrics, indent=2) + "\n")
+        write_json(output, metrics)
 
 
 if __name__ == "__main__":

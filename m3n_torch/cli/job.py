@@ -2,15 +2,13 @@
 
 import logging
 import time
-from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import torch
 
 from m3n_torch.checkpoint import Predictor, file
 from m3n_torch.checkpoint.building import build, build_model, build_nested
-from m3n_torch.cli.command import Settings
+from m3n_torch.cli.command import Settings, flatten
 from m3n_torch.cli.tables import metrics_table
 from m3n_torch.core.errors import InputError
 from m3n_torch.training.data import SourceDataModule
@@ -40,7 +38,8 @@ def run(settings: Settings, folder: RunFolder) -> None:
     # Reading every split now makes a bad file fail before the training, not after it.
     splits = [name for name in ("val", "test") if source.split(name) is not None]
     weights = sum(param.numel() for param in module.parameters())
-    log.info("training %s weights on %s", f"{weights:,}", trainer.strategy.root_device)
+    ranks = f", {trainer.world_size} ranks" if trainer.world_size > 1 else ""
+    log.info("training %s weights on %s%s", f"{weights:,}", trainer.strategy.root_device, ranks)
 
     options = {name: settings[name] for name in ("patience", "save_every")}
     fit(trainer, module, data, folder, resume=resume, **options)
@@ -64,8 +63,8 @@ def run(settings: Settings, folder: RunFolder) -> None:
 
 def check_resumable(settings: Settings, folder: RunFolder) -> None:
     """Refuse to continue a run under settings other than those it started with."""
-    saved = dict(_flatten(file.read(folder.last).config))
-    given = dict(_flatten({name: settings[name] for name in SAVED_SETTINGS}))
+    saved = dict(flatten(file.read(folder.last).config))
+    given = dict(flatten({name: settings[name] for name in SAVED_SETTINGS}))
     for name in saved | given:
         if saved.get(name) != given.get(name):
             overrides = " ".join(folder.status().get("overrides", []))
@@ -90,11 +89,3 @@ def _build_module(settings: Settings, resumed: RunFolder | None) -> StructuredMo
         compile=settings["compile"],
         header=file.header({name: settings[name] for name in SAVED_SETTINGS}, source.state_dict()),
     )
-
-
-def _flatten(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in settings.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}", value

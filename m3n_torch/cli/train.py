@@ -1,5 +1,6 @@
 """`m3n-train`."""
 
+import gc
 import logging
 import math
 from pathlib import Path
@@ -9,17 +10,30 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 
 from m3n_torch.cli import worker
-from m3n_torch.cli.command import USER_ERRORS, Settings, command, require_count
+from m3n_torch.cli.command import USER_ERRORS, Settings, command, flatten, require
 from m3n_torch.core.errors import InputError
 from m3n_torch.training.files import write_text
 from m3n_torch.training.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
+# The least value of each count, and whether it can be null. Lightning checks few of its own.
+_COUNTS = {
+    "seed": (0, False),
+    "save_every": (1, False),
+    "patience": (1, True),
+    "trainer.max_epochs": (-1, True),
+    "trainer.max_steps": (-1, False),
+    "trainer.accumulate_grad_batches": (1, False),
+    "trainer.check_val_every_n_epoch": (1, True),
+    "trainer.log_every_n_steps": (0, False),
+}
+
 
 @command("train")
 def main(settings: Settings) -> float | None:
     """Train one model. Returns its validation score, for a sweeper to maximise."""
+    require(settings, resume=bool, compile=bool, plots=bool)
     hydra = HydraConfig.get()
     folder = RunFolder(Path(hydra.runtime.output_dir))
     _check_folder(folder, settings)
@@ -34,6 +48,10 @@ def main(settings: Settings) -> float | None:
         # The sweep goes on, and its closing table reports the failure.
         log.error("run failed: %s", error, exc_info=not expected)
         return -math.inf
+    finally:
+        # The next run of a sweep needs the memory that this one's reference cycles hold.
+        if hydra.mode is RunMode.MULTIRUN:
+            gc.collect()
     return folder.score()
 
 
@@ -50,10 +68,16 @@ def _check_folder(folder: RunFolder, settings: Settings) -> None:
         check_resumable(settings, folder)
 
 
+def _check_counts(settings: Settings) -> None:
+    values = dict(flatten(settings))
+    for name, (least, optional) in _COUNTS.items():
+        value = values.get(name, least)
+        if not ((type(value) is int and value >= least) or (optional and value is None)):
+            raise InputError(f"{name} must be a whole number, {least} or more, got {value!r}")
+
+
 def _train(settings: Settings, folder: RunFolder) -> None:
-    require_count(settings, "seed", least=0)
-    require_count(settings, "save_every", least=1)
-    require_count(settings, "patience", least=1, optional=True)
+    _check_counts(settings)
     write_text(folder.config, OmegaConf.to_yaml(settings))
     if worker.is_needed(settings["trainer"]):
         worker.launch(folder)

@@ -17,7 +17,7 @@ from typing import cast
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
 
-from m3n_torch.cli.command import USER_ERRORS, Settings
+from m3n_torch.cli.command import USER_ERRORS, Settings, collect_rarely
 from m3n_torch.core.errors import InputError
 from m3n_torch.training.folder import RunFolder
 
@@ -47,6 +47,7 @@ def _end_with_launcher() -> None:
 
 def _run_rank(folder: RunFolder, log_config: str) -> None:
     threading.Thread(target=_end_with_launcher, daemon=True).start()
+    collect_rarely()
     logging.config.dictConfig(json.loads(log_config))
     from torch import distributed
 

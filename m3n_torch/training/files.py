@@ -1,10 +1,12 @@
 """Writing a file so that a crash leaves either the old contents or the new."""
 
+import json
 import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from m3n_torch.core.errors import InputError
 
@@ -31,6 +33,11 @@ def write_text(path: Path, text: str) -> None:
     """Replace `path` atomically with UTF-8 text."""
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, values: dict[str, Any]) -> None:
+    """Replace `path` atomically with readable JSON."""
+    write_text(path, json.dumps(values, indent=2) + "\n")
 
 
 def check_not_an_input(output: Path, *inputs: Path) -> None:

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from m3n_torch.training.files import PARTIAL_PREFIX, write_text
+from m3n_torch.training.files import PARTIAL_PREFIX, write_json
 
 
 class RunFolder:
@@ -29,7 +29,7 @@ class RunFolder:
         return _read(self._metrics)
 
     def save_metrics(self, metrics: dict[str, float]) -> None:
-        _write(self._metrics, metrics)
+        write_json(self._metrics, metrics)
 
     def status(self) -> dict[str, Any]:
         """The run's `overrides`, its `monitor` metric and its `error`, as far as they are known."""
@@ -37,7 +37,7 @@ class RunFolder:
 
     def note(self, **status: Any) -> None:
         """Update the status."""
-        _write(self._status, self.status() | status)
+        write_json(self._status, self.status() | status)
 
     def score(self) -> float | None:
         """The validation score of the kept weights, if the run finished and has one."""
@@ -52,7 +52,3 @@ class RunFolder:
 
 def _read(path: Path) -> dict[str, Any]:
     return json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
-
-
-def _write(path: Path, values: dict[str, Any]) -> None:
-    write_text(path, json.dumps(values, indent=2) + "\n")

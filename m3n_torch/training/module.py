@@ -10,6 +10,7 @@ from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from m3n_torch.core.errors import InputError
 from m3n_torch.data.batching import Batch
 from m3n_torch.data.source import DataSource
 from m3n_torch.training.divergence import LossWatch
@@ -132,10 +133,19 @@ class StructuredModule(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.history = checkpoint["history"]
+        if self.trainer.max_steps != -1:
+            # Lightning then closes the saved epoch again, and would count it twice.
+            for counts in checkpoint["loops"]["fit_loop"]["epoch_progress"].values():
+                counts["processed"] = counts["completed"]
 
     def _loss(self, batch: Batch) -> Tensor:
         assert self.loss is not None
-        return self.loss(self.model(batch.inputs, batch.layout), batch.gold)
+        structure = self.model(batch.inputs, batch.layout)
+        try:
+            return self.loss(structure, batch.gold)
+        except (TypeError, ValueError) as error:
+            # A loss checks its options only when it meets a structure.
+            raise InputError(f"loss: {error}") from error
 
     def _averaged_sgd(self) -> AveragedSGD | None:
         return next((o for o in self.trainer.optimizers if isinstance(o, AveragedSGD)), None)

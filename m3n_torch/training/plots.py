@@ -27,8 +27,11 @@ def learning_curve(history: list[dict[str, float]], path: Path) -> None:
 def transitions(scores: np.ndarray, labels: list[str], path: Path) -> None:
     """Draw the learnt scores `[previous, next]`, for the labels with the strongest ones."""
     strength = np.abs(np.nan_to_num(scores, neginf=0))
-    figure, axes, shown = _matrix(labels, strength.sum(0) + strength.sum(1), "transition scores")
+    title = "transition scores; grey is forbidden"
+    figure, axes, shown = _matrix(labels, strength.sum(0) + strength.sum(1), title)
     limit = strength.max() or 1
+    # Infinite entries are transparent.
+    axes.set_facecolor("darkgrey")
     image = axes.imshow(scores[np.ix_(shown, shown)], cmap="RdBu", vmin=-limit, vmax=limit)
     axes.set(ylabel="previous label", xlabel="next label")
     figure.colorbar(image, shrink=0.8)

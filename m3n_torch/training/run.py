@@ -125,7 +125,10 @@ def plot_training(module: StructuredModule, folder: Path) -> None:
     """Draw the learning curve, and the transitions if the layer has a matrix of them."""
     if module.history:
         plots.learning_curve(module.history, folder / "learning_curve.png")
-    scores = getattr(module.model.layer, "transitions", None)
+    layer = module.model.layer
+    scores = getattr(layer, "transitions", None)
     if isinstance(scores, torch.Tensor) and scores.ndim == 2:
-        labels = module.source.label_names
-        plots.transitions(scores.detach().float().cpu().numpy(), labels, folder / "transitions.png")
+        scores = scores.detach().float().cpu()
+        if constraints := getattr(layer, "constraints", None):
+            scores = scores.masked_fill(~constraints.transition.cpu(), -torch.inf)
+        plots.transitions(scores.numpy(), module.source.label_names, folder / "transitions.png")

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from pytorch_lightning import LightningModule, Trainer
-from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
+from pytorch_lightning.callbacks import Checkpoint, EarlyStopping, ModelCheckpoint
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from m3n_torch.training.files import replacing
@@ -25,21 +25,18 @@ class AtomicCheckpointIO(TorchCheckpointIO):
             torch.save(checkpoint, scratch)
 
 
-class LastCheckpoint(ModelCheckpoint):
-    """Keeps all that resuming needs in one file, rewritten at the end of every `every` epochs."""
+class LastCheckpoint(Checkpoint):
+    """Keeps all that resuming needs in one file, written every `every` epochs and at the end."""
 
     def __init__(self, path: Path, every: int) -> None:
-        super().__init__(
-            path.parent,
-            path.stem,
-            every_n_epochs=every,
-            save_on_train_epoch_end=True,
-            enable_version_counter=False,
-        )
+        self.path = path
+        self.every = every
 
-    def state_dict(self) -> dict[str, Any]:
-        # Its state is only paths, which go stale when the run folder moves.
-        return {}
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        epochs = trainer.current_epoch + 1
+        ending = epochs == trainer.max_epochs or trainer.global_step == trainer.max_steps
+        if epochs % self.every == 0 or ending or trainer.should_stop:
+            trainer.save_checkpoint(self.path, weights_only=False)
 
 
 class BestCheckpoint(ModelCheckpoint):
