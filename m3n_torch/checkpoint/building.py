@@ -10,7 +10,7 @@ from m3n_torch.data.source import DataSource
 from m3n_torch.training.model import StructuredModel
 
 
-def build(name: str, config: Any, **arguments: Any) -> Any:
+def build(name: str, config: Any, /, **arguments: Any) -> Any:
     """Call the config's `_target_` with its settings and `arguments`.
 
     Raises:
