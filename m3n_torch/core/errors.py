@@ -24,7 +24,9 @@ class DtypeError(ValueError, TypeError):
 def check_tensor(name: str, value: object, kind: Kind, device: torch.device | None = None) -> None:
     """Refuse anything but a dense tensor of this kind of number, on this device."""
     if not isinstance(value, Tensor):
-        raise DtypeError(f"{name} must be a {kind} tensor, got {type(value).__name__}")
+        raise DtypeError(
+            f"{name} must be {_article(kind)} {kind} tensor, got {type(value).__name__}"
+        )
     dtype = value.dtype
     if kind == "real":
         fits = not dtype.is_complex
@@ -35,9 +37,13 @@ def check_tensor(name: str, value: object, kind: Kind, device: torch.device | No
     else:
         fits = kind in ("integer", "boolean or integer") and not dtype.is_complex
     if not fits:
-        raise DtypeError(f"{name} must be a {kind} tensor, got {dtype}")
+        raise DtypeError(f"{name} must be {_article(kind)} {kind} tensor, got {dtype}")
     if device is not None and value.device != device:
         raise ValueError(f"{name} must be on device {device}, like the scores, got {value.device}")
+
+
+def _article(kind: Kind) -> str:
+    return "an" if kind == "integer" else "a"
 
 
 def check_shape(name: str, value: Tensor, axes: str, shape: Sequence[int]) -> None:

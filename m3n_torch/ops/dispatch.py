@@ -8,6 +8,7 @@ tracers and meta tensors get the same op as an opaque ``torch.library`` operator
 import functools
 import importlib
 import importlib.util
+import os
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -17,6 +18,9 @@ from torch import Tensor
 Backend = Literal["torch", "numba", "triton"]
 BACKENDS = {"torch": "plain", "numba": "cpu", "triton": "cuda"}
 """The subpackage that holds each backend of an algorithm."""
+
+FIRST_PROCESS = os.getpid()
+"""Noted on import, long before a backend loads, so that backends can recognise a forked child."""
 
 _LIBRARY = torch.library.Library("m3n", "FRAGMENT")
 _ORDINARY = (Tensor, torch.nn.Parameter)

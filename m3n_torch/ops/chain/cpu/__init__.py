@@ -1,1 +1,21 @@
-from m3n_torch.ops.chain.plain import *  # noqa: F403
+"""The chain ops as Numba kernels. :mod:`m3n_torch.ops.chain.plain` says what they compute."""
+
+from m3n_torch.ops.chain.cpu.launch import (
+    best_path,
+    best_per_error_count,
+    path_gradient,
+    path_score,
+    sweep,
+    sweep_gradient,
+    walk_back,
+)
+
+__all__ = [
+    "best_path",
+    "best_per_error_count",
+    "path_gradient",
+    "path_score",
+    "sweep",
+    "sweep_gradient",
+    "walk_back",
+]

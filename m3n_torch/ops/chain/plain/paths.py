@@ -66,11 +66,11 @@ def path_score(scores: Scores, labels: Tensor, gold: Tensor | None) -> Tensor:
 
     An example whose kept labels are all -100 has no labeling, and scores ``-inf``.
     """
-    kept = scores.kept()
+    kept, baseline = scores.kept(), gold_parts(scores, gold)
     missing = ((labels == IGNORE) | ~kept).all(1, keepdim=True) & kept
     check_labels("labels", labels, kept & ~missing, scores.unary.shape[2])
     parts = Path.of(scores, labels).parts(scores).masked_fill(missing, -inf)
-    return sum_above_gold(parts, gold_parts(scores, gold))
+    return sum_above_gold(parts, baseline)
 
 
 def path_gradient(

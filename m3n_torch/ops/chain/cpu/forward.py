@@ -1,0 +1,194 @@
+"""The forward recursion over one example, in either semiring."""
+
+from math import inf, nan
+from typing import NamedTuple
+
+from m3n_torch.ops.chain.cpu import rows
+from m3n_torch.ops.chain.cpu.log_step import log_step, log_sum, write_entropies
+from m3n_torch.ops.chain.cpu.max_step import max_step, prepare_pruning, prunes
+from m3n_torch.ops.chain.cpu.table import (
+    END,
+    MATRIX,
+    START,
+    Scratch,
+    Table,
+    load_boundaries,
+    load_columns,
+    load_peak,
+    load_rows,
+)
+from m3n_torch.ops.chain.cpu.view import (
+    NOWHERE,
+    Chains,
+    is_kept,
+    is_shared,
+    matrix_offset,
+    row_offset,
+)
+from m3n_torch.ops.cpu.kernel import Integers, Reals, inline
+from m3n_torch.ops.cpu.threads import SETUP
+from m3n_torch.ops.cpu.tiles import all_but, full, largest, load, load_first, maximum, store, width
+from m3n_torch.ops.cpu.types import Pointer, present
+
+SPARE_ROWS = 3
+"""The padded rows that :func:`forward` works in. Its history follows them."""
+
+
+class Target(NamedTuple):
+    gold: Integers
+    margin: float
+
+
+class Record(NamedTuple):
+    """What a sweep writes out, besides its value."""
+
+    prefix: Reals
+    messages: Reals
+    entropies: Reals
+    smooth: int
+
+
+@inline
+def load_matrix(
+    table: Table, chains: Chains, matrix: Pointer, padded: int, record: Record | None
+) -> None:
+    count = chains.labels
+    load_peak(table, matrix, count)
+    load_rows(table, matrix, count)
+    if chains.step_stride == 0:
+        load_columns(table, matrix, count, 0, count)
+    if record is not None:  # noqa: SIM102 (Numba drops the branch only if it tests None alone)
+        if record.smooth:
+            rows.exponentiate(table.exp_rows, table.rows, count * padded)
+            return
+    if prunes(chains):
+        prepare_pruning(table, count, padded)
+
+
+@inline
+def prepare(
+    table: Table, chains: Chains, scratch: Scratch, task: int, record: Record | None
+) -> bool:
+    """Fill the table if it is this task's turn, and tell whether the task is an example."""
+    if task == SETUP if is_shared(chains) else task >= 0:
+        load_boundaries(table, chains, scratch.padded)
+        if chains.step_stride == 0:
+            matrix = chains.transition + max(task, 0) * chains.example_stride
+            load_matrix(table, chains, matrix, scratch.padded, record)
+    return task >= 0
+
+
+@inline
+def absorb(
+    prefix: Pointer, message: Pointer, unary: Pointer, count: int, gold: int, margin: float
+) -> tuple[float, float]:
+    """Set ``prefix`` to ``message + unary + cost``, levelled.
+
+    Returns the two things that were subtracted: the unary peak, and the shift that came after.
+    """
+    size, unary_peak, tops = width(prefix), rows.peak(unary, count), full(prefix, -inf)
+    for first in range(0, count, size):
+        own = load_first(unary + first, count - first, -inf) - unary_peak
+        tile = load(message + first) + (own + all_but(prefix, gold - first, margin))
+        store(prefix + first, tile)
+        tops = maximum(tops, tile)
+    shift = largest(tops)
+    if shift > -inf:
+        for first in range(0, count, size):
+            store(prefix + first, load(prefix + first) - shift)
+    return unary_peak, shift
+
+
+@inline
+def forward(
+    chains: Chains,
+    table: Table,
+    padded: int,
+    spare: Pointer,
+    b: int,
+    target: Target,
+    record: Record | None,
+) -> float:
+    """Combine the labelings of example b. Returns NaN, ``-inf``, or their total.
+
+    Without a ``record`` this is the max semiring, the prefix at each position stays in the history
+    for a walk back, and the total only tells whether a labeling exists. With one, the history
+    needs one row, and the total is measured from gold's score if there is gold.
+    """
+    count, message = chains.labels, spare
+    prefix = history = spare + SPARE_ROWS * padded
+    total, depth, gold, previous_gold, previous = 0.0, 0.0, 0, 0, NOWHERE
+    has_gold = present(target.gold)
+    forbidden = False
+    for t in range(chains.length):
+        if not is_kept(chains, b, t):
+            continue
+        offset, matrix = row_offset(chains, b, t), chains.transition + matrix_offset(chains, b, t)
+        if has_gold:
+            gold = target.gold[b * chains.length + t]
+        if previous == NOWHERE:
+            incoming, incoming_peak = table.start, table.facts[START]
+        else:
+            if chains.step_stride:
+                load_matrix(table, chains, matrix, padded, record)
+            incoming, incoming_peak = message, table.facts[MATRIX]
+            depth = _step(
+                message, prefix, table, chains, matrix, spare + padded, offset, depth, record
+            )
+        if record is None:
+            prefix = history + t * padded
+        margin = target.margin if has_gold else 0.0
+        unary_peak, shift = absorb(prefix, incoming, chains.unary + offset, count, gold, margin)
+        if unary_peak == inf or incoming_peak == inf:
+            return nan
+        total += shift
+        if record is not None:
+            rows.write(record.prefix + offset, prefix, count, 1.0)
+            if present(record.messages):
+                rows.write(record.messages + offset, incoming, count, 1.0)
+            parts = float(unary_peak) + float(incoming_peak)
+            if has_gold:
+                parts -= chains.unary[offset + gold]
+                if previous != NOWHERE:
+                    parts -= matrix[previous_gold * count + gold]
+                elif present(chains.start):
+                    parts -= chains.start[gold]
+            forbidden |= parts == inf
+            total += parts
+        previous, previous_gold = t, gold
+    if previous == NOWHERE:
+        return 0.0
+    if table.facts[END] == inf:
+        return nan
+    closing = rows.add_up(message, prefix, table.end, 1, count)
+    if record is not None:
+        if record.smooth:
+            closing = log_sum(message, count, closing)
+        parts = float(table.facts[END])
+        if has_gold and present(chains.end):
+            parts -= chains.end[gold]
+        if forbidden or parts == inf:
+            return inf
+        total += parts
+    return total + closing
+
+
+@inline
+def _step(
+    message: Pointer,
+    prefix: Pointer,
+    table: Table,
+    chains: Chains,
+    matrix: Pointer,
+    spare: Pointer,
+    offset: int,
+    depth: float,
+    record: Record | None,
+) -> float:
+    if record is not None:
+        if present(record.entropies):
+            write_entropies(record.entropies + offset, prefix, table, chains, matrix, spare)
+        if record.smooth:
+            log_step(message, prefix, table, chains, matrix, spare)
+            return depth
+    return max_step(message, prefix, table, chains, depth)

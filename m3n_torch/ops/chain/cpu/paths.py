@@ -1,0 +1,146 @@
+"""Kernels for the score of given labelings, and for its gradient."""
+
+from math import inf, isfinite, isnan, nan
+from typing import NamedTuple
+
+from m3n_torch.core.labels import IGNORE
+from m3n_torch.ops.chain.cpu.view import (
+    NOWHERE,
+    Chains,
+    fill,
+    is_kept,
+    labels_fit,
+    matrix_offset,
+    row_offset,
+)
+from m3n_torch.ops.cpu.kernel import Integers, Reals, inline, kernel
+from m3n_torch.ops.cpu.types import Pointer, present
+
+
+@inline
+def path_value(chains: Chains, b: int, labels: Integers, gold: Integers, margin: float) -> float:
+    """``score(labels) + margin * errors - score(gold)``, from per-part differences in float64."""
+    count, row = chains.labels, b * chains.length
+    has_gold = present(gold)
+    other = gold if has_gold else labels
+    # The plain sums only serve to notice scores that are not finite.
+    difference = own_sum = other_sum = 0.0
+    previous = other_previous = NOWHERE
+    for t in range(chains.length):
+        if is_kept(chains, b, t):
+            label, other_label = labels[row + t], other[row + t]
+            own = _position_score(chains, b, t, previous, label)
+            theirs = _position_score(chains, b, t, other_previous, other_label)
+            difference += own - theirs + margin * (label != other_label)
+            own_sum, other_sum = own_sum + own, other_sum + theirs
+            previous, other_previous = label, other_label
+    if previous != NOWHERE and present(chains.end):
+        own, theirs = 0.0 + chains.end[previous], 0.0 + chains.end[other_previous]
+        difference, own_sum, other_sum = (
+            difference + (own - theirs),
+            own_sum + own,
+            other_sum + theirs,
+        )
+    if not (own_sum < inf and other_sum < inf):
+        return nan
+    if not has_gold:
+        return own_sum
+    return inf if other_sum == -inf else difference
+
+
+@inline
+def _position_score(chains: Chains, b: int, t: int, previous: int, label: int) -> float:
+    score = 0.0 + chains.unary[row_offset(chains, b, t) + label]
+    if previous != NOWHERE:
+        return (
+            score
+            + chains.transition[matrix_offset(chains, b, t) + previous * chains.labels + label]
+        )
+    return score + chains.start[label] if present(chains.start) else score
+
+
+class ScoreJob(NamedTuple):
+    chains: Chains
+    labels: Integers
+    gold: Integers
+    value: Reals
+
+
+@kernel(ScoreJob)
+def score_paths(jobs: Pointer, b: int, worker: int) -> bool:
+    chains, labels, gold, value = jobs[0]
+    if b < 0:
+        return True
+    if not labels_fit(chains, gold, b):
+        return False
+    if labels_fit(chains, labels, b):
+        value[b] = path_value(chains, b, labels, gold, 0.0)
+        return True
+    for t in range(chains.length):
+        if is_kept(chains, b, t) and labels[b * chains.length + t] != IGNORE:
+            return False
+    # There is no labeling. Gold against itself is 0, unless it is forbidden or NaN.
+    alone = path_value(chains, b, gold, gold, 0.0) if present(gold) else 0.0
+    value[b] = -inf if alone == 0 else alone
+    return True
+
+
+class Gradients(NamedTuple):
+    unary: Reals
+    transition: Reals
+    start: Reals
+    end: Reals
+
+
+class GradientJob(NamedTuple):
+    chains: Chains
+    labels: Integers
+    gold: Integers
+    value: Reals
+    grad_value: Reals
+    gradients: Gradients  # all zeros
+
+
+@inline
+def mark_nan(chains: Chains, b: int, grad_unary: Reals) -> None:
+    for t in range(chains.length):
+        if is_kept(chains, b, t):
+            fill(grad_unary + row_offset(chains, b, t), chains.labels, nan)
+
+
+@kernel(GradientJob)
+def count_paths(jobs: Pointer, b: int, worker: int) -> bool:
+    """Runs on one thread, so that shared sums are taken in one order."""
+    chains, labels, gold, value, grad_value, gradients = jobs[0]
+    if b < 0 or grad_value[b] == 0:
+        return True
+    if isnan(value[b]):
+        mark_nan(chains, b, gradients.unary)
+    if not isfinite(value[b]):
+        return True
+    if not (labels_fit(chains, labels, b) and labels_fit(chains, gold, b)):
+        return False
+    count, weight, has_gold = chains.labels, grad_value[b], present(gold)
+    previous = other_previous = NOWHERE
+    for t in range(chains.length):
+        if is_kept(chains, b, t):
+            label = labels[b * chains.length + t]
+            other = gold[b * chains.length + t] if has_gold else NOWHERE
+            _transfer(gradients.unary + row_offset(chains, b, t), label, other, weight)
+            if previous == NOWHERE:
+                _transfer(gradients.start, label, other, weight)
+            else:
+                matrix = gradients.transition + matrix_offset(chains, b, t)
+                _transfer(matrix, previous * count + label, other_previous * count + other, weight)
+            previous, other_previous = label, other
+    _transfer(gradients.end, previous, other_previous, weight)
+    return True
+
+
+@inline
+def _transfer(gradient: Pointer, to: int, away: int, weight: float) -> None:
+    """Add ``weight`` at one index and take it from another, unless that is negative."""
+    if to != away:
+        gradient[to] += weight
+        if away >= 0:
+            gradient[away] -= weight

@@ -1,0 +1,43 @@
+"""The kernel for a forward sweep that records its prefixes."""
+
+from math import isfinite
+from typing import NamedTuple
+
+from m3n_torch.ops.chain.cpu.forward import Record, Target, forward, prepare
+from m3n_torch.ops.chain.cpu.table import Scratch, find_table
+from m3n_torch.ops.chain.cpu.view import Chains, fill, is_kept, labels_fit, row_offset
+from m3n_torch.ops.cpu.kernel import Reals, kernel
+from m3n_torch.ops.cpu.types import Pointer, present
+
+
+class SweepJob(NamedTuple):
+    chains: Chains
+    scratch: Scratch
+    target: Target
+    record: Record
+    value: Reals
+
+
+@kernel(SweepJob)
+def record_sweep(jobs: Pointer, b: int, worker: int) -> bool:
+    chains, scratch, target, record, value = jobs[0]
+    table = find_table(chains, scratch, worker)
+    if not prepare(table, chains, scratch, b, record):
+        return True
+    if not labels_fit(chains, target.gold, b):
+        return False
+    spare = scratch.workspaces + worker * scratch.workspace_size
+    total = forward(chains, table, scratch.padded, spare, b, target, record)
+    value[b] = 0.0 if present(target.gold) and total < 0 else total
+
+    first = True
+    for t in range(chains.length):
+        offset, live = row_offset(chains, b, t), is_kept(chains, b, t) and isfinite(value[b])
+        if not live:
+            fill(record.prefix + offset, chains.labels, 0.0)
+        if present(record.messages) and not live:
+            fill(record.messages + offset, chains.labels, 0.0)
+        if present(record.entropies) and (first or not live):
+            fill(record.entropies + offset, chains.labels, 0.0)
+        first = first and not live
+    return True

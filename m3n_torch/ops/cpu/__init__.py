@@ -1,0 +1,1 @@
+"""What every Numba kernel stands on: SIMD tiles, raw pointers, compilation and threads."""

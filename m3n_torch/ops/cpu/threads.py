@@ -1,0 +1,132 @@
+"""Runs the tasks of a compiled kernel, on torch's threads where that is safe and pays."""
+
+import ctypes
+import functools
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import torch
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+from m3n_torch.ops.dispatch import FIRST_PROCESS
+
+SETUP = -1
+"""The task that a kernel is given before the others."""
+FINISH = -2
+"""The task that a kernel is given after the others."""
+
+MIN_PARALLEL_CYCLES = 60_000
+"""Below this much work per thread, waking it costs more than it saves."""
+
+# Numba's fallback thread pool aborts the process if two Python threads enter it at once.
+_pool_in_use = threading.Lock()
+
+
+def worker_count(tasks: int, cycles: int) -> int:
+    """How many threads to plan scratch memory for, given an estimate of the work."""
+    if cycles < 2 * MIN_PARALLEL_CYCLES or os.getpid() != FIRST_PROCESS:
+        # GNU OpenMP does not survive a fork, such as that of a DataLoader worker.
+        return 1
+    return min(tasks, _team_size(), cycles // MIN_PARALLEL_CYCLES)
+
+
+def run_tasks(kernel: int, job: bytes, tasks: int, workers: int) -> bool:
+    """Call ``kernel(job, task, worker)`` for each task, and tell if every call returned True."""
+    if workers == 1 or not _pool_in_use.acquire(blocking=False):
+        return _serial()(kernel, job, tasks) == 0
+    try:
+        run = _parallel()
+        # A team of torch's size lets OpenMP reuse torch's threads rather than start others.
+        numba.set_num_threads(_team_size())
+        claimed = ctypes.c_int64(0)
+        return run(kernel, job, tasks, workers, ctypes.addressof(claimed)) == 0
+    finally:
+        _pool_in_use.release()
+
+
+def _team_size() -> int:
+    return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+
+
+def compile_cached(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
+    """A C function that is kept on disk: beside the source, or else in the user's cache folder."""
+    try:
+        return numba.cfunc(signature, cache=True, **options)(function)
+    except (RuntimeError, OSError):
+        # Neither place can be written, or the disk is full.
+        return numba.cfunc(signature, **options)(function)
+
+
+@intrinsic
+def _fails(context: Any, kernel: Any, job: Any, task: Any, worker: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        integer = cgutils.intp_t
+        function = ir.FunctionType(cgutils.int8_t, [integer] * 3).as_pointer()
+        succeeded = builder.call(builder.inttoptr(arguments[0], function), arguments[1:])
+        return builder.zext(cgutils.is_null(builder, succeeded), integer)
+
+    return types.int64(*[types.int64] * 4), generate
+
+
+def _run_serial(kernel: int, job: int, tasks: int) -> int:
+    failures = _fails(kernel, job, SETUP, 0)
+    for task in range(tasks):
+        failures += _fails(kernel, job, task, 0)
+    return failures + _fails(kernel, job, FINISH, 0)
+
+
+@intrinsic
+def _claim(context: Any, counter: Any, count: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = builder.inttoptr(arguments[0], cgutils.intp_t.as_pointer())
+        return builder.atomic_rmw("add", address, arguments[1], "monotonic")
+
+    return types.int64(types.int64, types.int64), generate
+
+
+@numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
+def _work(kernel: int, job: int, tasks: int, workers: int, claimed: int, worker: int) -> int:
+    # Examples differ in length, so workers claim a few at a time rather than an equal share.
+    failures, share = 0, max(1, tasks // (16 * workers))
+    first = _claim(claimed, share)
+    while first < tasks:
+        for task in range(first, min(first + share, tasks)):
+            failures += _fails(kernel, job, task, worker)
+        first = _claim(claimed, share)
+    return failures
+
+
+def _run_parallel(kernel: int, job: int, tasks: int, workers: int, claimed: int) -> int:
+    failures = _fails(kernel, job, SETUP, 0)
+    for worker in numba.prange(workers):
+        failures += _work(kernel, job, tasks, workers, claimed, numba.int64(worker))
+    return failures + _fails(kernel, job, FINISH, 0)
+
+
+def _runner(function: Callable[..., int], **options: Any) -> Callable[..., int]:
+    """Compile a runner, to be called with the job's bytes in place of their address."""
+    count, integer = function.__code__.co_argcount, ctypes.c_int64
+    compiled = compile_cached(function, types.int64(*[types.int64] * count), **options)
+    prototype = ctypes.CFUNCTYPE(integer, integer, ctypes.c_char_p, *[integer] * (count - 2))
+    runner = prototype(compiled.address)
+    runner.owner = compiled  # type: ignore[attr-defined]
+    return runner
+
+
+@functools.cache
+def _serial() -> Callable[..., int]:
+    return _runner(_run_serial, _nrt=False)
+
+
+@functools.cache
+def _parallel() -> Callable[..., int]:
+    threads = torch.get_num_threads()
+    runner = _runner(_run_parallel, parallel=True)
+    # Starting Numba's pool overwrites the OpenMP thread count, which torch shares.
+    torch.set_num_threads(threads)
+    return runner

@@ -1,0 +1,230 @@
+"""The chain as a citizen of PyTorch: modes, compilers, export, processes and threads."""
+
+import copy
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+
+import m3n_torch as m3n
+from tests.chain.problems import gradients, random_problem
+from tests.chain.test_inference import QUESTIONS, SMOOTH
+from tests.chain.test_masks_and_numbers import LOSSES
+
+pytestmark = pytest.mark.filterwarnings("error")
+# Torch's own compilers and exporters warn about their internals.
+torch_may_warn = pytest.mark.filterwarnings("default")
+
+CALLS = {name: ask for name, (ask, _) in QUESTIONS.items()} | LOSSES
+CALLS["candidates"] = lambda chain, gold: m3n.log_loss(
+    chain, gold.unsqueeze(2) <= gold.new_tensor([0, 1, 2])
+)
+SMOOTH_CALLS = [
+    *SMOOTH,
+    "log",
+    "tempered",
+    "log_zero_one",
+    "exp",
+    "pointwise_log",
+    "pointwise_exp",
+    "candidates",
+]
+
+
+def as_function(name, problem, backend=None):
+    def function(unary, transition):
+        chain = m3n.Chain(unary, transition, mask=problem.mask, backend=backend)
+        return CALLS[name](chain, problem.gold).nan_to_num(0.0, 0.0, 0.0)
+
+    return function, (problem.unary.detach().nan_to_num().requires_grad_(), problem.transition)
+
+
+@pytest.mark.parametrize("name", SMOOTH_CALLS)
+def test_first_and_second_derivatives_equal_finite_differences(name):
+    function, inputs = as_function(name, random_problem(0, (2, 4, 3)))
+    assert torch.autograd.gradcheck(function, inputs)
+    assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
+
+
+def test_second_derivatives_through_the_hinge_and_forbidden_parts(target):
+    problem = random_problem(3, (2, 3, 3), holes=True).to(target.device)
+    results = []
+    for source in (problem, problem.to()):
+        for loss in (m3n.hinge_loss, m3n.log_loss):
+            if source is problem:
+                value = loss(source.chain(target.backend), source.gold, reduction="sum")
+            else:
+                value = sum(by_enumeration(example, loss) for example in source.examples())
+            first = gradients(value**2, source.leaves(), create_graph=True)
+            results.append(gradients(sum(g.square().sum() for g in first), source.leaves()))
+    torch.testing.assert_close(results[:2], results[2:], check_device=False)
+
+
+def by_enumeration(example, loss):
+    labelings, scores = example.enumerate()
+    errors = (labelings != example.gold).sum(1)
+    total = (scores + errors).max() if loss is m3n.hinge_loss else scores.logsumexp(0)
+    return total - scores[errors == 0].sum()
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_modes_strides_and_the_meta_device(name):
+    problem = random_problem(0, (3, 5, 3)).to(dtype=torch.float32)
+    before = copy.deepcopy(problem)
+    expected = CALLS[name](problem.chain(), problem.gold)
+    gradients(expected.nan_to_num(0.0, 0.0, 0.0).sum(), problem.leaves())
+    torch.testing.assert_close(vars(problem), vars(before), rtol=0, atol=0, equal_nan=True)
+    for mode in (torch.inference_mode(), torch.no_grad(), torch.autocast("cpu")):
+        with mode:
+            assert torch.equal(CALLS[name](problem.chain(), problem.gold), expected)
+
+    for field, value in vars(before).items():
+        if value is not None:
+            setattr(before, field, torch.stack([value, value], -1)[..., 0])
+    torch.testing.assert_close(CALLS[name](before.chain(), before.gold), expected)
+
+    meta = problem.to("meta", torch.float32)
+    result = CALLS[name](meta.chain(), meta.gold)
+    assert (result.shape, result.dtype, result.is_meta) == (expected.shape, expected.dtype, True)
+    assert gradients(result.sum(), meta.leaves())[0].shape == problem.unary.shape
+
+
+def test_results_may_be_changed_in_place_before_backward():
+    problem = random_problem(0)
+    for loss in (m3n.hinge_loss, m3n.log_loss):
+        expected = gradients(
+            2 * loss(problem.chain(), problem.gold, reduction="sum"), problem.leaves()
+        )
+        values = loss(problem.chain(), problem.gold, reduction="none")
+        values *= 2
+        torch.testing.assert_close(gradients(values.sum(), problem.leaves()), expected)
+
+
+def compiles_once(name, backend, device, by_lengths=False):
+    torch.compiler.reset()
+    layer = m3n.nn.ChainLayer(3, constraints=m3n.Constraints(torch.ones(3, 3).bool())).to(device)
+
+    def step(unary, mask, gold):
+        chain = layer(unary, lengths=mask.sum(1)) if by_lengths else layer(unary, mask)
+        return CALLS[name](chain, gold), chain.argmax()
+
+    counter = CompileCounterWithBackend(backend)
+    compiled = torch.compile(step, backend=counter, fullgraph=True, dynamic=True)
+    for shape in [(4, 6, 3), (5, 9, 3), (2, 7, 3)]:
+        problem = random_problem(0, shape, holes=False).to(device, torch.float32)
+        inputs = problem.unary, problem.gold.cumsum(1) < 5, problem.gold
+        leaves, results = [problem.unary, *layer.parameters()], []
+        for function in (compiled, step):
+            value, labels = function(*inputs)
+            mixed = value.nan_to_num(0.0, 0.0, 0.0).square().sum()
+            results.append((value, labels, gradients(mixed, leaves)))
+        torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+    assert counter.frame_count == 1
+
+
+@torch_may_warn
+@pytest.mark.parametrize("name", [name for name in CALLS if name not in ("span", "candidates")])
+def test_compiles_to_one_graph_for_every_length(name):
+    compiles_once(name, "aot_eager", "cpu", by_lengths=name == "log")
+
+
+@torch_may_warn
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_compiles_with_the_default_compiler(device):
+    compiles_once("hinge", "inductor", device)
+
+
+class Decoder(torch.nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, emissions, mask):
+        return self.layer(emissions, mask).argmax()
+
+
+@torch_may_warn
+@pytest.mark.parametrize("conditional", [False, True])
+def test_decoding_exports_with_dynamic_sizes(conditional):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    torch.manual_seed(0)
+    constraints = m3n.Constraints.from_labels(["O", "B", "I"])
+    if conditional:
+        layer = m3n.nn.ConditionalChainLayer(3, 3, constraints=constraints)
+    else:
+        layer = m3n.nn.ChainLayer(3, constraints=constraints)
+    for parameter in layer.parameters():
+        torch.nn.init.normal_(parameter)
+    decoder = Decoder(layer).eval()
+    sizes = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
+    example = torch.randn(4, 6, 3), torch.ones(4, 6, dtype=torch.bool)
+    program = torch.export.export(decoder, example, dynamic_shapes=(sizes, sizes))
+    model = torch.onnx.export(program, verbose=False).model_proto.SerializeToString()
+    session = onnxruntime.InferenceSession(model)
+    for shape in [(1, 1, 3), (1, 2, 3), (7, 31, 3)]:
+        problem = random_problem(0, shape).to(dtype=torch.float32)
+        emissions, mask = problem.unary.detach(), problem.mask
+        if shape[0] > 1:
+            emissions[1, :, 0], emissions[2] = torch.nan, -torch.inf
+        expected = decoder(emissions, mask)
+        (labels,) = session.run(None, {"emissions": emissions.numpy(), "mask": mask.numpy()})
+        assert labels.tolist() == expected.tolist()
+    assert torch.equal(program.module()(emissions, mask), expected)
+
+
+def test_layers_and_losses_copy_pickle_and_come_back_from_meta():
+    with torch.device("meta"):
+        layer = m3n.nn.ChainLayer(3, constraints=m3n.Constraints.from_labels(["O", "B", "I"]))
+    layer.to_empty(device="cpu").reset_parameters()
+    criterion = m3n.nn.HingeLoss(cost=m3n.costs.Hamming([0.1, 0.2, 0.3])).half()
+    emissions, gold = torch.tensor([[[0.0, 1.0, 9.0]]]), torch.tensor([[0]])
+    for duplicate in (copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))):
+        value = duplicate(criterion)(duplicate(layer)(emissions), gold)
+        assert value.item() == pytest.approx(1.1)
+
+
+def test_python_threads_may_call_at_once():
+    problem = random_problem(0, (16, 60, 64)).to(dtype=torch.float32)
+
+    def compute(_):
+        torch.set_num_threads(2)
+        return problem.chain().log_partition()
+
+    before = torch.get_num_threads()
+    with ThreadPoolExecutor(3) as pool:
+        first, *others = pool.map(compute, range(12))
+    torch.set_num_threads(before)
+    assert all(torch.equal(first, other) for other in others)
+
+
+def run_python(code):
+    subprocess.run([sys.executable, "-W", "error", "-c", code], check=True, timeout=300)
+
+
+def test_importing_loads_no_heavy_library():
+    run_python(
+        "import sys, m3n_torch\n"
+        "heavy = {'numba', 'triton', 'hydra', 'pytorch_lightning', 'torchmetrics', 'transformers'}\n"
+        "assert not heavy & set(sys.modules), heavy & set(sys.modules)"
+    )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_forked_workers_decode_after_the_parent_used_threads():
+    run_python(
+        "import torch, warnings, m3n_torch as m3n\n"
+        "warnings.filterwarnings('ignore', '.*(fork|worker processes)')\n"
+        "torch.set_num_threads(2)\n"
+        "chain = m3n.Chain(torch.randn(16, 60, 64), torch.randn(64, 64))\n"
+        "expected = chain.argmax()\n"
+        "def decode(_):\n"
+        "    torch.set_num_threads(2)\n"
+        "    return chain.argmax()\n"
+        "loader = torch.utils.data.DataLoader(\n"
+        "    range(2), num_workers=1, collate_fn=decode, multiprocessing_context='fork')\n"
+        "assert [torch.equal(labels, expected) for labels in loader] == [True, True]"
+    )
