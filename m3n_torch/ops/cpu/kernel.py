@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
-import numba
 import torch
 from numba.core import types
 from numba.extending import models, register_model
 from torch import Tensor
 
+from m3n_torch.ops.cpu.functions import OPTIONS
 from m3n_torch.ops.cpu.threads import compile_cached, run_tasks
 from m3n_torch.ops.cpu.types import REGISTER_BYTES, PointerType
 
@@ -25,13 +25,6 @@ Flags = Annotated[Any, "bool"]
 
 MAX_REGISTERS = 8
 """Half of AVX2's registers hold a tile of running results, and half what is being combined."""
-
-# Without the run-time library nothing can allocate, and nothing is reference-counted.
-_OPTIONS = {"error_model": "numpy", "_nrt": False}
-inline: Callable[[Callable[..., Any]], Any] = numba.njit(
-    forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS
-)
-"""Decorates the functions that kernels call."""
 
 
 @functools.cache
@@ -115,7 +108,7 @@ class Kernel:
         reals = PointerType(types.float32 if dtype == torch.float32 else types.float64, registers)
         jobs = _JobsType(_numba_type(self.job, reals))
         compiled = compile_cached(
-            self.function, types.uint8(jobs, types.int64, types.int64), **_OPTIONS
+            self.function, types.uint8(jobs, types.int64, types.int64), **OPTIONS
         )
         # If two threads compiled at once, both must run the copy that stays alive.
         return self.compiled.setdefault((dtype, registers), compiled)

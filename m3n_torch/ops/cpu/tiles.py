@@ -14,8 +14,9 @@ from numba.core import cgutils, types
 from numba.extending import lower_builtin, type_callable
 
 from m3n_torch.ops.cpu import registers
+from m3n_torch.ops.cpu.functions import primitive
 from m3n_torch.ops.cpu.registers import Builder, Register
-from m3n_torch.ops.cpu.types import PointerType, TileType, primitive
+from m3n_torch.ops.cpu.types import PointerType, TileType
 
 
 def _split(builder: Builder, tile: TileType, value: Any) -> list[Register]:

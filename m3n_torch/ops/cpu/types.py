@@ -10,7 +10,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from m3n_torch.ops.cpu.functions import primitive
 
 REGISTER_BYTES = 32
 """The size of an AVX2 register. LLVM splits it for processors with smaller ones."""
@@ -54,30 +56,6 @@ class PointerType(types.CPointer):
 
 
 register_model(PointerType)(models.PointerModel)
-
-
-def primitive(typer: Callable[..., Any]) -> Any:
-    """An intrinsic from ``typer(*argument_types) -> (result_type, emit(builder, *arguments))``.
-
-    Integer arguments arrive as 64 bits.
-    """
-
-    def define(context: Any, *given: types.Type) -> Any:
-        widened = [types.int64 if isinstance(kind, types.Integer) else kind for kind in given]
-        result, emit = typer(*widened)
-
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return emit(builder, *arguments) or context.get_dummy_value()
-
-        return result(*widened), generate
-
-    # Numba reads the number of arguments from the signature.
-    fixed = [
-        lambda context, a: define(context, a),
-        lambda context, a, b: define(context, a, b),
-        lambda context, a, b, c: define(context, a, b, c),
-    ]
-    return intrinsic(fixed[typer.__code__.co_argcount - 1])
 
 
 @type_callable(operator.add)

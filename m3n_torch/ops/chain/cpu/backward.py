@@ -10,7 +10,7 @@ from typing import NamedTuple
 from m3n_torch.ops.chain.cpu import rows
 from m3n_torch.ops.chain.cpu.log_step import BELOW_ANY_EXP, spread, weak_lanes
 from m3n_torch.ops.chain.cpu.table import Table
-from m3n_torch.ops.cpu.kernel import inline
+from m3n_torch.ops.cpu.functions import inline, subroutine
 from m3n_torch.ops.cpu.tiles import (
     exp,
     full,
@@ -56,7 +56,7 @@ def find_work(first: Pointer, padded: int) -> Work:
     )
 
 
-@inline
+@subroutine
 def hand_back_column(
     work: Work,
     prefix: Pointer,
@@ -126,7 +126,7 @@ def hand_back_product(
         store(work.handed + first, handed)
 
 
-@inline
+@subroutine
 def add_block(work: Work, table: Table, sums: Pointer, count: int, steps: int, unit: float) -> None:
     """Add the transition gradients of the collected steps to ``sums``, transposed and in panels."""
     size = width(sums)

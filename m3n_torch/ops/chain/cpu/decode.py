@@ -9,7 +9,8 @@ from m3n_torch.ops.chain.cpu.forward import SPARE_ROWS, Target, forward, prepare
 from m3n_torch.ops.chain.cpu.paths import path_value
 from m3n_torch.ops.chain.cpu.table import Scratch, Table, find_column, find_table, load_peak
 from m3n_torch.ops.chain.cpu.view import Chains, is_kept, labels_fit, matrix_offset, row_offset
-from m3n_torch.ops.cpu.kernel import Integers, Reals, inline, kernel
+from m3n_torch.ops.cpu.functions import inline
+from m3n_torch.ops.cpu.kernel import Integers, Reals, kernel
 from m3n_torch.ops.cpu.tiles import exp, load, store, width
 from m3n_torch.ops.cpu.types import Pointer, present
 

@@ -10,7 +10,8 @@ from m3n_torch.ops.chain.cpu.forward import load_matrix, prepare
 from m3n_torch.ops.chain.cpu.max_step import max_step
 from m3n_torch.ops.chain.cpu.table import Scratch, Table, find_table
 from m3n_torch.ops.chain.cpu.view import Chains, fill, is_kept, matrix_offset, row_offset
-from m3n_torch.ops.cpu.kernel import Flags, Integers, Reals, inline, kernel
+from m3n_torch.ops.cpu.functions import inline
+from m3n_torch.ops.cpu.kernel import Flags, Integers, Reals, kernel
 from m3n_torch.ops.cpu.tiles import full, largest, load, maximum, store, width
 from m3n_torch.ops.cpu.types import Pointer, as_integers
 

@@ -25,7 +25,8 @@ from m3n_torch.ops.chain.cpu.view import (
     matrix_offset,
     row_offset,
 )
-from m3n_torch.ops.cpu.kernel import Integers, Reals, inline
+from m3n_torch.ops.cpu.functions import inline, subroutine
+from m3n_torch.ops.cpu.kernel import Integers, Reals
 from m3n_torch.ops.cpu.threads import SETUP
 from m3n_torch.ops.cpu.tiles import all_but, full, largest, load, load_first, maximum, store, width
 from m3n_torch.ops.cpu.types import Pointer, present
@@ -48,7 +49,7 @@ class Record(NamedTuple):
     smooth: int
 
 
-@inline
+@subroutine
 def load_matrix(
     table: Table, chains: Chains, matrix: Pointer, padded: int, record: Record | None
 ) -> None:

@@ -37,7 +37,8 @@ from m3n_torch.ops.chain.cpu.view import (
     matrix_offset,
     row_offset,
 )
-from m3n_torch.ops.cpu.kernel import Integers, Reals, inline, kernel
+from m3n_torch.ops.cpu.functions import inline, subroutine
+from m3n_torch.ops.cpu.kernel import Integers, Reals, kernel
 from m3n_torch.ops.cpu.threads import FINISH, SETUP
 from m3n_torch.ops.cpu.tiles import full, largest, load, load_first, maximum, minimum, store, width
 from m3n_torch.ops.cpu.types import Pointer, present
@@ -103,7 +104,7 @@ def differentiate_sweep(jobs: Pointer, group: int, worker: int) -> bool:
     return True
 
 
-@inline
+@subroutine
 def _load_matrix(job: GradientJob, table: Table, matrix: Pointer) -> None:
     count = job.chains.labels
     load_peak(table, matrix, count)
@@ -119,7 +120,7 @@ def _by_products(job: GradientJob) -> bool:
     return job.smooth != 0 and not present(job.upstream.entropies)
 
 
-@inline
+@subroutine
 def _largest_upstream(job: GradientJob, b: int) -> float:
     """The largest size of a gradient at a kept position; ``inf`` if one is NaN."""
     chains, count, upstream = job.chains, job.chains.labels, job.upstream
@@ -209,7 +210,7 @@ def _differentiate(
         start_sums[gold[t]] -= weight
 
 
-@inline
+@subroutine
 def _move_matrix(target: Pointer, sums: Pointer, count: int, padded: int) -> None:
     """Write the summed matrix out in its usual layout, and set the sums to 0."""
     size = width(sums)
@@ -220,7 +221,7 @@ def _move_matrix(target: Pointer, sums: Pointer, count: int, padded: int) -> Non
     fill(sums, count * padded, 0.0)
 
 
-@inline
+@subroutine
 def _add_groups(job: GradientJob, size: int) -> None:
     sums, count, padded = job.group_sums, job.chains.labels, job.scratch.padded
     for group in range(1, job.groups):

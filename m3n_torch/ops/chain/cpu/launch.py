@@ -7,8 +7,8 @@ from m3n_torch.core.labels import check_labels
 from m3n_torch.ops.chain import plain
 from m3n_torch.ops.chain.cpu import backward, decode, error_counts, paths
 from m3n_torch.ops.chain.cpu.forward import SPARE_ROWS
-from m3n_torch.ops.chain.cpu.recording import record_sweep
 from m3n_torch.ops.chain.cpu.gradient import differentiate_sweep
+from m3n_torch.ops.chain.cpu.recording import record_sweep
 from m3n_torch.ops.chain.cpu.table import TABLE_ROWS
 from m3n_torch.ops.chain.scores import Gradients, Keep, Scores
 from m3n_torch.ops.cpu.kernel import Kernel, tiling

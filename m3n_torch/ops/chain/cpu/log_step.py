@@ -10,7 +10,7 @@ from math import inf
 from m3n_torch.ops.chain.cpu import rows
 from m3n_torch.ops.chain.cpu.table import Table, find_column
 from m3n_torch.ops.chain.cpu.view import Chains
-from m3n_torch.ops.cpu.kernel import inline
+from m3n_torch.ops.cpu.functions import inline, subroutine
 from m3n_torch.ops.cpu.tiles import (
     at_least,
     exp,
@@ -75,7 +75,7 @@ def spread(options: Pointer, count: int, top: float) -> tuple[float, float]:
     return total(weights), total(moments) / total(weights)
 
 
-@inline
+@subroutine
 def write_entropies(
     target: Pointer,
     prefix: Pointer,

@@ -13,7 +13,7 @@ from math import inf
 
 from m3n_torch.ops.chain.cpu.table import NARROW_COUNT, Table
 from m3n_torch.ops.chain.cpu.view import Chains, fill
-from m3n_torch.ops.cpu.kernel import inline
+from m3n_torch.ops.cpu.functions import inline, subroutine
 from m3n_torch.ops.cpu.tiles import (
     at_least,
     full,
@@ -36,7 +36,7 @@ def prunes(chains: Chains) -> bool:
     return chains.labels >= MIN_LABELS_TO_PRUNE and chains.step_stride == 0
 
 
-@inline
+@subroutine
 def prepare_pruning(table: Table, count: int, padded: int) -> None:
     size, labels, narrow = width(table.rows), as_integers(table.narrow_labels), 0
     fill(table.reach, padded, -inf)

@@ -13,11 +13,12 @@ from m3n_torch.ops.chain.cpu.view import (
     matrix_offset,
     row_offset,
 )
-from m3n_torch.ops.cpu.kernel import Integers, Reals, inline, kernel
+from m3n_torch.ops.cpu.functions import inline, subroutine
+from m3n_torch.ops.cpu.kernel import Integers, Reals, kernel
 from m3n_torch.ops.cpu.types import Pointer, present
 
 
-@inline
+@subroutine
 def path_value(chains: Chains, b: int, labels: Integers, gold: Integers, margin: float) -> float:
     """``score(labels) + margin * errors - score(gold)``, from per-part differences in float64."""
     count, row = chains.labels, b * chains.length
@@ -101,7 +102,7 @@ class GradientJob(NamedTuple):
     gradients: Gradients  # all zeros
 
 
-@inline
+@subroutine
 def mark_nan(chains: Chains, b: int, grad_unary: Reals) -> None:
     for t in range(chains.length):
         if is_kept(chains, b, t):

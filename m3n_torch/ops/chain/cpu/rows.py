@@ -7,7 +7,7 @@ pass that keeps one tile of results in registers reads memory in order.
 
 from math import inf
 
-from m3n_torch.ops.cpu.kernel import inline
+from m3n_torch.ops.cpu.functions import inline
 from m3n_torch.ops.cpu.tiles import (
     at_least,
     exp,

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from m3n_torch.ops.chain.cpu import rows
 from m3n_torch.ops.chain.cpu.view import Chains, fill, is_shared
-from m3n_torch.ops.cpu.kernel import Reals, inline
+from m3n_torch.ops.cpu.functions import inline, subroutine
+from m3n_torch.ops.cpu.kernel import Reals
 from m3n_torch.ops.cpu.tiles import load_first, store, width
 from m3n_torch.ops.cpu.types import Pointer, present
 
@@ -59,7 +60,7 @@ def find_table(chains: Chains, scratch: Scratch, worker: int) -> Table:
     )
 
 
-@inline
+@subroutine
 def load_boundaries(table: Table, chains: Chains, padded: int) -> None:
     for which in (START, END):
         source, target = (chains.start, table.start) if which == START else (chains.end, table.end)
@@ -77,7 +78,7 @@ def load_peak(table: Table, matrix: Pointer, count: int) -> None:
     table.facts[MATRIX] = rows.peak(matrix, count * count)
 
 
-@inline
+@subroutine
 def load_rows(table: Table, matrix: Pointer, count: int) -> None:
     size, shift = width(matrix), table.facts[MATRIX]
     for first in range(0, count, size):
@@ -86,7 +87,7 @@ def load_rows(table: Table, matrix: Pointer, count: int) -> None:
             store(table.rows + first * count + row * size, tile - shift)
 
 
-@inline
+@subroutine
 def load_columns(table: Table, matrix: Pointer, count: int, begin: int, stop: int) -> None:
     """Transpose columns ``begin`` to ``stop - 1``, a few rows at a time to stay in cache."""
     size, shift = width(matrix), table.facts[MATRIX]

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from m3n_torch.ops.cpu.kernel import Flags, Integers, Reals, inline
+from m3n_torch.ops.cpu.functions import inline
+from m3n_torch.ops.cpu.kernel import Flags, Integers, Reals
 from m3n_torch.ops.cpu.types import Pointer, present
 
 NOWHERE = -1
