@@ -2,6 +2,7 @@
 defaults:
   - common/sequences
   - _self_
+  - override /model@_global_.model: char_bilstm
 
 _target_: m3n_torch.data.Jsonl
 encoding: utf-8

@@ -2,6 +2,7 @@
 defaults:
   - common/sequences
   - _self_
+  - override /model@_global_.model: linear
 
 _target_: m3n_torch.data.Handwriting
 train_folds: [1]

@@ -87,7 +87,7 @@ def fetch(dataset: str, split: str) -> Path | None:
 def _is_intact(path: Path, remote: RemoteFile) -> bool:
     try:
         with open_file(path, "rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest() == remote.sha256  # type: ignore[arg-type]
+            return hashlib.file_digest(file, "sha256").hexdigest() == remote.sha256
     except READ_ERRORS:
         return False
 

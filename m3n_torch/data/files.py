@@ -4,7 +4,7 @@ import gzip
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from m3n_torch.core.errors import InputError
 
@@ -15,7 +15,7 @@ READ_ERRORS = (OSError, EOFError, zlib.error)
 """What reading a missing, damaged or truncated file can raise."""
 
 
-def open_file(path: Path, mode: str, encoding: str | None = None) -> IO[Any]:
+def open_file(path: Path, mode: str, encoding: str | None = None) -> Any:
     """Open a file, through gzip if its name ends in .gz."""
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     return opener(path, mode, encoding=encoding)

@@ -54,7 +54,7 @@ class Labels:
                 f"{tags.names[:5]}; the limit is {MAX_LABELS:,}. Are the tags in another column?"
             )
         if scheme == "auto":
-            scheme = tags.best_scheme() if _mark_spans(tags.names) else None
+            scheme = tags.best_scheme() if mark_spans(tags.names) else None
             log.info("%d labels, tagging scheme: %s", len(tags.names), scheme or "none")
         tags.check(scheme)
         return cls(sorted(tags.names, key=_label_order), scheme)
@@ -98,7 +98,7 @@ class _Tags:
         self.ids = Ragged(ids, lengths_of(examples))
 
     def locate(self, offset: int) -> str:
-        index, position = self.ids.locate(int(offset))
+        index, position = self.ids.locate(offset)
         return self.examples[index].locate(position)
 
     def best_scheme(self) -> str:
@@ -143,10 +143,10 @@ class _Tags:
             return f"{name!r} cannot follow {self.names[previous[offset]]!r}"
 
         offsets = np.flatnonzero(foreign | misplaced | unfinished)
-        return offsets, map(reason, offsets)
+        return offsets, map(reason, offsets.tolist())
 
 
-def _mark_spans(names: list[str]) -> bool:
+def mark_spans(names: Iterable[str]) -> bool:
     """Whether tags look like a scheme's. A few odd ones among them are faults to report."""
     inside = set(names) - {"O"}
     prefixed = sum(bool(re.match(r"[BIELMSU]-.", name)) for name in inside)

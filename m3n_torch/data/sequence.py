@@ -171,13 +171,13 @@ class SequenceSource(DataSource):
         def results() -> Results:
             nonlocal count
             for chunk in in_chunks(self.read(input, labelled=False), 16 * self.eval_max_tokens):
-                count += np.count_nonzero(lengths_of(chunk))
+                count += sum(map(bool, chunk))
                 yield from zip(chunk, self.answer(model, chunk, marginals, k_best), strict=True)
             if not count:
                 raise InputError(f"{input} holds no examples")
 
         self.write(output, results())
-        return int(count)
+        return count
 
     def label(self, model: Model, sequences: Iterable[Any]) -> list[list[str]]:
         """The best tags of each sequence: a list of tokens, of tuples of columns, or an array."""
@@ -202,7 +202,7 @@ class SequenceSource(DataSource):
         predictions = [Prediction([])] * len(examples)
         present = np.flatnonzero(lengths_of(examples))
         if len(present):
-            split = self._encode([examples[index] for index in present])
+            split = self._encode([examples[index] for index in present.tolist()])
             groups = group_examples(split.sizes, None, self.eval_max_tokens)
             for group, batch in zip(groups, Batches(split, groups), strict=True):
                 lengths = batch.layout["mask"].sum(1).tolist()
@@ -245,7 +245,7 @@ class SequenceSource(DataSource):
     def _encode(self, examples: Sequence[Example], gold: Ragged | None = None) -> Split:
         lengths = lengths_of(examples)
         if lengths.max() > MAX_LENGTH:
-            raise examples[lengths.argmax()].too_long()
+            raise max(examples, key=len).too_long()
         encoded = self.featurizer.encode(examples)
 
         def collate(indices: np.ndarray) -> Batch:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 from torch import Tensor
@@ -49,11 +50,19 @@ class Featurizer(ABC):
         return [(word,) * self.state.get("num_columns", 1) for word in words]
 
 
-def read_columns(examples: Sequence[Example], count: int) -> list[tuple[list[str], np.ndarray]]:
-    """For each of `count` input columns, its distinct strings and every position's index in them.
+def read_column(examples: Sequence[Example], column: int) -> tuple[list[str], np.ndarray]:
+    """An input column's distinct strings, and every position's index among them.
 
-    Featurizers then do their string work once per distinct string.
+    Featurizers then do their string work once per distinct string. Accents are composed (NFC), so
+    that a word has the same features however it was typed.
     """
+    typed, inverse = distinct(row[column] for example in examples for row in example.inputs)
+    strings, merged = distinct(normalize("NFC", text) for text in typed)
+    return strings, merged[inverse]
+
+
+def read_columns(examples: Sequence[Example], count: int) -> list[tuple[list[str], np.ndarray]]:
+    """`read_column` for all input columns, of which there must be `count`."""
     for example in examples:
         if set(map(len, example.inputs)) - {count}:
             position = next(at for at, row in enumerate(example.inputs) if len(row) != count)
@@ -61,5 +70,4 @@ def read_columns(examples: Sequence[Example], count: int) -> list[tuple[list[str
                 f"{example.locate(position)}: the model reads {count} input columns, "
                 f"got {len(example.inputs[position])}"
             )
-    rows = [row for example in examples for row in example.inputs]
-    return [distinct(row[column] for row in rows) for column in range(count)]
+    return [read_column(examples, column) for column in range(count)]

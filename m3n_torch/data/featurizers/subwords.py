@@ -12,8 +12,8 @@ from torch import Tensor
 
 from m3n_torch.core.errors import InputError
 from m3n_torch.data.example import Example
-from m3n_torch.data.featurizers.base import Encoded, Featurizer
-from m3n_torch.data.ragged import Ragged, distinct, lengths_of, pad, padding_mask
+from m3n_torch.data.featurizers.base import Encoded, Featurizer, read_column
+from m3n_torch.data.ragged import Ragged, lengths_of, pad, padding_mask
 from m3n_torch.nn.encoders.transformer import hugging_face
 
 
@@ -84,7 +84,7 @@ class Subwords(Featurizer):
         return tokenizer
 
     def encode(self, examples: Sequence[Example]) -> Encoded:
-        words, inverse = distinct(row[0] for example in examples for row in example.inputs)
+        words, inverse = read_column(examples, 0)
         pieces = self._split_words(words)
         sentences = Ragged(inverse, lengths_of(examples))
 

@@ -118,7 +118,7 @@ def _attribute(name: str) -> Callable[[str], str]:
         size = int(name[len("prefix") :])
         part = slice(size) if name.startswith("prefix") else slice(-size, None)
         return lambda word: word.lower()[part]
-    return {"word": str, "column": str, "lower": str.lower, "shape": _shape}[name]  # type: ignore[return-value]
+    return {"lower": str.lower, "shape": _shape}.get(name, str)
 
 
 def _shape(word: str) -> str:

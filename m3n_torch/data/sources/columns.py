@@ -9,6 +9,7 @@ from pathlib import Path
 
 from m3n_torch.core.errors import InputError
 from m3n_torch.data.example import MAX_LENGTH, Example
+from m3n_torch.data.labels import mark_spans
 
 log = logging.getLogger(__name__)
 
@@ -39,16 +40,17 @@ class ColumnReader:
         sample = list(islice(lines := iter(lines), _SAMPLE_LINES))
         self.lines = chain(sample, lines)
 
-        rows = [(number, line) for number, line in sample if not _is_break(line)]
-        rows = [row for row in rows if not row[1].startswith("#")] or rows[-1:]
+        rows = _surest_rows(sample, comments)
         self.first_line, first = rows[0] if rows else (1, "")
         self.tabbed = "\t" in first.strip()
         self.width = len(self._split(first))
         self.tag_column = tag_column
         self.input_columns = self._resolve(input_columns) if rows else input_columns
         self.telling_column = -1 if tag_column is None else tag_column
-        split = (self._split(line) for _, line in rows)
-        self.known = {fields[self.telling_column] for fields in split if len(fields) == self.width}
+        table = [fields for _, line in rows if len(fields := self._split(line)) == self.width]
+        self.known = {fields[self.telling_column] for fields in table}
+        if table:
+            self._check_layout(table)
 
     def __iter__(self) -> Iterator[Example]:
         rows: list[list[str]] = []
@@ -93,6 +95,24 @@ class ColumnReader:
             )
         return input_columns
 
+    def _check_layout(self, table: list[list[str]]) -> None:
+        """Point out what a spreadsheet does to a file, which would otherwise be read silently."""
+        if all(len(field) > 2 and field[0] == field[-1] == '"' for field in chain(*table)):
+            raise InputError(f"{self.path} has every field in quotes: save it without them")
+        if self.tag_column is None or mark_spans(self.known):
+            return
+        if table[0][self.tag_column].lower() in ("tag", "tags", "label", "labels"):
+            log.warning(
+                f"{self.path}, line {self.first_line} is read as a token. If it is a header, "
+                "remove it"
+            )
+        for column, fields in enumerate(zip(*table, strict=True)):
+            if mark_spans(fields):
+                log.warning(
+                    f"{self.path}: column {column} looks like span tags, but the tags are read "
+                    f"from data.tag_column={self.tag_column}"
+                )
+
     def _split(self, line: str) -> list[str]:
         if self.tabbed:
             return [field.strip(" ") or field for field in line.rstrip(" \t").split("\t") if field]
@@ -127,8 +147,8 @@ class ColumnReader:
             return False
         if "=" not in fields:
             log.warning(
-                "%s, line %d: %r is read as a comment. If it is a token, set data.comments=false",
-                *(self.path, number, line),
+                f"{self.path}, line {number}: {line!r} is read as a comment. If it is a token, "
+                "set data.comments=false"
             )
         return True
 
@@ -138,6 +158,14 @@ def format_columns(example: Example, columns: dict[str, list[str]]) -> Iterator[
     rows = zip(*columns.values(), strict=True)
     for line, separator in example.record:
         yield line if separator is None else separator.join((line, *next(rows)))
+
+
+def _surest_rows(lines: Lines, comments: bool | str) -> list[tuple[int, str]]:
+    """The lines that cannot be comments or, if all start with #, those that least look like one."""
+    rows = [(number, line) for number, line in lines if not _is_break(line)]
+    return [row for row in rows if not row[1].startswith("#")] or [
+        row for row in rows if comments is False or not row[1].startswith("# ")
+    ]
 
 
 def _is_break(line: str) -> bool:

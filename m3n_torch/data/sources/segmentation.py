@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -52,7 +53,7 @@ class Segmentation(SequenceSource):
 
     def show(self, model: Model, folder: Path) -> str:
         return "\n\n".join(
-            printable("".join(example.inputs)) + "\n" + printable(_spaced(example, prediction.tags))
+            printable(str(example.inputs)) + "\n" + printable(_spaced(example, prediction.tags))
             for example, prediction in self.sample(model, count=4)
         )
 
@@ -77,7 +78,7 @@ def reference_sentences() -> list[str]:
 
 
 def _example(text: str, origin: str, lines: Sequence[int] = ()) -> Example:
-    words = text.split()
+    words = normalize("NFC", text).split()
     tags = "".join("S" if len(word) == 1 else f"B{'M' * (len(word) - 2)}E" for word in words)
     # A character is a sequence of one string, itself: just the one input column that is needed.
     return Example("".join(words), tags, origin, lines)

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+
+from m3n_torch.core.errors import InputError
+from m3n_torch.data import Arrays
+from tests.data.samples import fitted, memorising_model, save
+
+LENGTHS = np.array([2, 0, 3])
+FEATURES = np.arange(10.0).reshape(5, 2)
+LABELS = np.array([0, 10, 2, 2, 0])
+FLAT = {"features": FEATURES, "labels": LABELS, "lengths": LENGTHS}
+
+
+def padded(mask):
+    features, labels = np.full((3, 4, 2), np.nan), np.full((3, 4), -100)
+    features[mask], labels[mask] = FEATURES, LABELS
+    return {"features": features, "labels": labels}
+
+
+LEFT = np.arange(4) < LENGTHS[:, None]
+HOLES = np.array([[0, 1, 0, 1], [0, 0, 0, 0], [1, 0, 1, 1]])
+LAYOUTS = {
+    "flat": FLAT,
+    "lengths": {**padded(LEFT), "lengths": LENGTHS},
+    "mask": {**padded(HOLES == 1), "mask": HOLES},
+}
+
+
+def archive(tmp_path, arrays):
+    np.savez(tmp_path / "a.npz", **arrays)
+    return tmp_path / "a.npz"
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_each_layout_is_read_and_written_back(tmp_path, layout):
+    arrays = {**LAYOUTS[layout], "ids": np.array(["a", "b", "c"])}
+    source = fitted(Arrays, archive(tmp_path, arrays))
+    assert source.label_names == ["0", "2", "10"]
+    assert [example.tags for example in source.examples("train")] == [["0", "10"], ["2", "2", "0"]]
+
+    labels, model = arrays.pop("labels"), memorising_model(source, "features")
+    source.predict(model, archive(tmp_path, arrays), tmp_path / "out", marginals=True, k_best=2)
+    with np.load(tmp_path / "out") as output:
+        for name, array in arrays.items():
+            np.testing.assert_array_equal(output[name], array)
+        np.testing.assert_array_equal(output["predicted"], labels)
+        np.testing.assert_array_equal(output["predicted_k_best"][0], labels)
+        np.testing.assert_allclose(output["predicted_marginals"].sum(-1), labels >= 0, atol=1e-5)
+        assert output["predicted_k_best_scores"].tolist() == [[20, 10], [0, -np.inf], [30, 20]]
+
+
+def test_named_labels_and_full_sequences(tmp_path):
+    labels = np.array([["walk", "run"], ["run", "run"]])
+    path = archive(tmp_path, {"features": np.arange(4).reshape(2, 2, 1), "labels": labels})
+    source = fitted(Arrays, path)
+    source.predict(memorising_model(source, "features"), path, tmp_path / "out")
+    with np.load(tmp_path / "out") as output:
+        assert output["predicted"].tolist() == labels.tolist()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"labels": None}, "no array named 'labels'"),
+        ({"lengths": None}, "beside 'lengths'"),
+        ({"lengths": np.array([2, 2])}, r"'features' must be of shape \[4,D\]"),
+        ({"lengths": np.array([6, -1])}, "'lengths' must be whole numbers"),
+        ({"labels": LABELS[:4]}, r"'labels' must be .* \[5\], got int64 of shape \[4\]"),
+        ({"labels": LABELS - 100}, "holds -100 at a kept position"),
+        ({"labels": LABELS + 0.5}, "holds 0.5 at a kept position"),
+        ({"features": np.where(FEATURES == 7, 1e300, 0)}, "sequence 3, position 2: .* infinite"),
+        ({"features": FEATURES.astype(object)}, "end to end"),
+    ],
+)
+def test_a_bad_archive_is_refused_with_its_cause(tmp_path, change, message):
+    arrays = {name: array for name, array in (FLAT | change).items() if array is not None}
+    with pytest.raises(InputError, match=message):
+        fitted(Arrays, archive(tmp_path, arrays)).split("train")
+
+
+def test_a_truncated_archive_and_features_of_another_size(tmp_path):
+    whole = archive(tmp_path, FLAT).read_bytes()
+    with pytest.raises(InputError, match=r"not a whole \.npz"):
+        fitted(Arrays, save(tmp_path / "cut.npz", whole[:-30]))
+    source = fitted(Arrays, tmp_path / "a.npz")
+    with pytest.raises(InputError, match=r"shape \[2\] at each position, got \[3\]"):
+        source.label(None, [np.zeros((4, 3))])
