@@ -6,7 +6,8 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from torch.export import Dim
+from torch.export import Dim, ExportedProgram
+from torch.export._patches import register_lstm_while_loop_decomposition
 
 from m3n_torch.checkpoint.predictor import Predictor
 from m3n_torch.core.errors import InputError
@@ -15,21 +16,21 @@ from m3n_torch.training.files import replacing
 from m3n_torch.training.model import StructuredModel
 
 Tensors = dict[str, Tensor]
-Shapes = dict[str, list[object]]
+Runner = Callable[[Tensors], Tensor]
 
 # The sizes of made-up examples: one batch is traced, and the other checks the result.
 _TRACED, _CHECKED = (5, 7, 4), (11, 2, 9, 1, 6)
 
 
 class Decoder(nn.Module):
-    """Takes the tensors of a batch by name, and returns the best labelings."""
+    """Takes a dictionary of a batch's tensors, and returns the best labelings."""
 
     def __init__(self, model: StructuredModel, batch: Batch) -> None:
         super().__init__()
         self.model = model
         self.inputs, self.layout = list(batch.inputs), list(batch.layout)
 
-    def forward(self, **tensors: Tensor) -> Tensor:
+    def forward(self, tensors: Tensors) -> Tensor:
         inputs = {name: tensors[name] for name in self.inputs}
         return self.model(inputs, {name: tensors[name] for name in self.layout}).argmax()
 
@@ -40,67 +41,73 @@ def export(predictor: Predictor, output: Path) -> Tensors:
     The suffix picks the format: .onnx or .pt2. The file is kept only if, loaded again, it decodes
     a batch of other sizes as the model does. It carries the data source's state as JSON.
     """
-    write = {".onnx": _write_onnx, ".pt2": _write_program}.get(output.suffix)
-    if write is None:
+    save = {".onnx": _save_onnx, ".pt2": _save_program}.get(output.suffix)
+    if save is None:
         raise InputError(f"output must end in .onnx or .pt2, got {output}")
     batches = [predictor.source.example_batch(sizes) for sizes in (_TRACED, _CHECKED)]
     traced, checked = (batch.inputs | batch.layout for batch in batches)
-    shapes = {
+    # The loops of an exported program fail if asked for gradients.
+    decoder = Decoder(predictor.model, batches[0]).eval().requires_grad_(False)
+    state = json.dumps(predictor.source.state_dict(), default=Tensor.tolist)
+
+    with replacing(output) as scratch:
+        try:
+            # By default torch unrolls an LSTM, which fixes the length.
+            with register_lstm_while_loop_decomposition():
+                shapes = _dynamic_shapes(traced, checked)
+                program = torch.export.export(decoder, (traced,), dynamic_shapes=(shapes,))
+                labels = save(program, state, scratch)(checked)
+        except (InputError, OSError):
+            raise
+        except Exception as error:
+            # The exporters and the runtime share no narrower base class.
+            raise _refusal(predictor, output, _first_cause(error)) from error
+        if not torch.equal(labels, decoder(checked)):
+            raise _refusal(predictor, output, "the exported program decodes differently")
+    return traced
+
+
+def _dynamic_shapes(traced: Tensors, checked: Tensors) -> dict[str, list[object]]:
+    """A size that differs between the two batches must stay dynamic; any other may."""
+    return {
         name: [
             Dim.AUTO if size == other else Dim.DYNAMIC
             for size, other in zip(tensor.shape, checked[name].shape, strict=True)
         ]
         for name, tensor in traced.items()
     }
-    decoder = Decoder(predictor.model, batches[0]).eval()
-    state = json.dumps(predictor.source.state_dict(), default=Tensor.tolist)
-
-    with torch.no_grad(), replacing(output) as scratch:
-        try:
-            labels = write(decoder, traced, shapes, state, scratch)(**checked)
-        except (InputError, OSError):
-            raise
-        except Exception as error:
-            # The exporters and the runtime share no narrower base class.
-            raise _refusal(predictor, output, str(error).strip().splitlines()[0]) from error
-        if not torch.equal(labels, decoder(**checked)):
-            raise _refusal(predictor, output, "the exported program decodes differently")
-    return traced
 
 
-def _write_program(
-    decoder: Decoder, example: Tensors, shapes: Shapes, state: str, path: Path
-) -> Callable[..., Tensor]:
-    program = torch.export.export(decoder, (), example, dynamic_shapes={"tensors": shapes})
+def _save_program(program: ExportedProgram, state: str, path: Path) -> Runner:
     torch.export.save(program, path, extra_files={"source.json": state})
     return torch.export.load(path).module()
 
 
-def _write_onnx(
-    decoder: Decoder, example: Tensors, shapes: Shapes, state: str, path: Path
-) -> Callable[..., Tensor]:
+def _save_onnx(program: ExportedProgram, state: str, path: Path) -> Runner:
     try:
         import onnxruntime
     except ImportError as error:
         raise InputError("ONNX export needs an extra: pip install 'm3n-torch[onnx]'") from error
-    program = torch.onnx.export(
-        decoder,
-        kwargs=example,
-        dynamic_shapes={"tensors": shapes},
-        input_names=list(example),
-        output_names=["labels"],
-        verbose=False,
+    (example,), _ = program.example_inputs
+    converted = torch.onnx.export(
+        program, input_names=list(example), output_names=["labels"], verbose=False
     )
-    assert program is not None
-    program.model.metadata_props["source.json"] = state
-    program.save(path, external_data=False)
+    assert converted is not None
+    converted.model.metadata_props["source.json"] = state
+    converted.save(path, external_data=False)
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
 
-    def run(**tensors: Tensor) -> Tensor:
+    def run(tensors: Tensors) -> Tensor:
         arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
         return torch.from_numpy(session.run(None, arrays)[0])
 
     return run
+
+
+def _first_cause(error: BaseException) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    return str(error).strip().partition("\n")[0][:300]
 
 
 def _refusal(predictor: Predictor, output: Path, reason: str) -> InputError:

@@ -37,7 +37,7 @@ def read(path: Path) -> Checkpoint:
     """Read a checkpoint without unpickling anything but tensors and plain values."""
     contents = _unpickle(path)
     try:
-        entry = contents[_ENTRY]
+        entry = contents.get(_ENTRY)
         if entry["format"] != FORMAT_VERSION:
             raise InputError(
                 f"{path} has checkpoint format {entry['format']!r}, "
@@ -49,7 +49,7 @@ def read(path: Path) -> Checkpoint:
             if name.startswith("model.")
         }
         return Checkpoint(dict(entry["config"]), dict(entry["source"]), weights)
-    except (AttributeError, IndexError, KeyError, TypeError) as error:
+    except (AttributeError, KeyError, TypeError) as error:
         raise InputError(f"{path} was not written by m3n-train") from error
 
 

@@ -108,7 +108,7 @@ def load(
         check_config(saved.config.get(key), key, trust)
     try:
         model, source = _rebuild(saved, data or {})
-    except (KeyError, RuntimeError, TypeError) as error:
+    except (AttributeError, KeyError, RuntimeError, TypeError) as error:
         raise InputError(f"{checkpoint} does not fit the model it describes: {error}") from error
     return Predictor(model, source, device, saved.config)
 

@@ -29,11 +29,15 @@ class SourceDataModule(LightningDataModule):
         self.seed = seed
         self.test_split = "test"
 
+    def setup(self, stage: str) -> None:
+        if stage == "fit" and self.source.split("val") is None:
+            self.trainer.limit_val_batches = 0
+
     def train_dataloader(self) -> "EpochBatches":
         return EpochBatches(self.source, self.trainer, self.seed)
 
-    def val_dataloader(self) -> "EvaluationBatches | list[None]":
-        return [] if self.source.split("val") is None else self._evaluation_batches("val")
+    def val_dataloader(self) -> "EvaluationBatches":
+        return self._evaluation_batches("val")
 
     def test_dataloader(self) -> "EvaluationBatches":
         return self._evaluation_batches(self.test_split)

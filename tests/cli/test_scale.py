@@ -1,0 +1,96 @@
+"""Several ranks, and sweeps."""
+
+import json
+import os
+import sqlite3
+from contextlib import closing
+
+import pytest
+import torch
+
+from tests.cli.commands import metrics, run, scores, weights
+
+EXPERIMENTS = {
+    "sparse": {"defaults": [{"override /model": "templates"}, {"override /optimizer": "sgd"}]},
+    "dense": {
+        "defaults": [{"override /model": "token_cnn"}, {"override /loss": "log"}],
+        "model": {"encoder": {"dropout": 0, "hidden_size": 8}},
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def sweeps(base, tmp_path_factory):
+    """The same sweep of two jobs, on one rank and on two."""
+    root = tmp_path_factory.mktemp("ranks")
+    (root / "conf" / "experiment").mkdir(parents=True)
+    for name, config in EXPERIMENTS.items():
+        text = f"# @package _global_\n{json.dumps(config)}"
+        (root / "conf" / "experiment" / f"{name}.yaml").write_text(text)
+    # 41 examples in batches of 8 leave one rank nothing in the last step. In float64 the order of
+    # a sum cannot flip a decision.
+    options = [*base, "experiment=sparse,dense", "data.eval_max_tokens=30"]
+    options += ["trainer.precision=64-true", "-m", "--config-dir", root / "conf"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(root)
+        run("train", "output=one", *options)
+        run("train", "output=two", "trainer=ddp_cpu", *options)
+    return root
+
+
+@pytest.mark.xdist_group("ranks")
+def test_two_ranks_equal_one_and_leave_one_folder_for_each_job(sweeps):
+    assert sorted(path.name for path in sweeps.iterdir()) == ["conf", "one", "two"]
+    assert sorted(path.name for path in (sweeps / "two").iterdir() if path.is_dir()) == ["0", "1"]
+    for job in "01":
+        one, two = sweeps / "one" / job, sweeps / "two" / job
+        assert "2 ranks" in (two / "train.log").read_text()
+        torch.testing.assert_close(weights(two), weights(one), rtol=1e-7, atol=1e-7)
+        assert scores(two) == scores(one)
+        assert metrics(two)["train/loss"] == pytest.approx(metrics(one)["train/loss"])
+
+
+def summary(folder):
+    return [line.split() for line in (folder / "summary.txt").read_text().splitlines()[2:]]
+
+
+def test_sweep_ranks_by_validation_and_outlives_a_failed_run(sparse, fails, tmp_path):
+    message = fails("train", "-m", *sparse, "optimizer.lr=0,-1,0.1", "output=.")
+    assert "1 of 3 runs failed" in message
+    best, worse, failed = summary(tmp_path)
+    figures = [f"{metrics(tmp_path / '2')[key]:.4f}" for key in ("val/f1", "test/f1")]
+    assert best == ["2", "optimizer.lr=0.1", *figures]
+    assert worse[:2] == ["0", "optimizer.lr=0"]
+    assert failed[:4] == ["1", "optimizer.lr=-1", "failed:", "optimizer.lr"]
+
+
+def test_parallel_sweep_equals_a_serial_one(sparse, tmp_path):
+    run("train", "-m", *sparse, "seed=0,1", "output=serial")
+    run("train", "-m", *sparse, "seed=0,1", "output=parallel", "hydra/launcher=parallel")
+    assert summary(tmp_path / "parallel") == summary(tmp_path / "serial")
+
+
+def test_search_continues_from_its_storage_past_a_failed_trial(sparse, fails, tmp_path):
+    search = ["-m", *sparse, "hydra/sweeper=search", "hydra.sweeper.n_trials=2"]
+    search += ["optimizer.lr=tag(log,interval(0.01,1))"]
+    run("train", *search, "output=first")
+    assert "2 of 2" in fails("train", *search, "output=second", "data.test=missing.txt")
+
+    with closing(sqlite3.connect("search.db")) as storage:
+        values = [row[0] for row in storage.execute("SELECT value FROM trial_values")]
+    assert values[:2] == pytest.approx([metrics(tmp_path / "first" / n)["val/f1"] for n in "01"])
+    assert len(values) == 4
+    assert max(values[2:]) < 0
+
+
+def test_slurm_is_asked_for_a_task_for_each_rank(deep, tmp_path, monkeypatch):
+    # Stand-ins for SLURM's programs: they keep the job's script and turn the job down.
+    for name in ("sbatch", "srun"):
+        (tmp_path / name).write_text('#!/bin/sh\ncp "$1" submitted.sh\nexit 1\n')
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    options = ["hydra/launcher=slurm", "trainer=ddp", "trainer.devices=4", "trainer.num_nodes=2"]
+    with pytest.raises(RuntimeError):
+        run("train", "-m", *deep, *options)
+    asked = set((tmp_path / "submitted.sh").read_text().split())
+    assert {"--nodes=2", "--ntasks-per-node=4", "--gpus-per-node=4"} <= asked
