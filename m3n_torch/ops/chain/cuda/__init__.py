@@ -2,10 +2,10 @@
 
 from m3n_torch.ops.chain.cuda.backward import sweep_gradient
 from m3n_torch.ops.chain.cuda.counts import path_gradient
+from m3n_torch.ops.chain.cuda.error_counts import best_per_error_count
 from m3n_torch.ops.chain.cuda.sums import path_score
 from m3n_torch.ops.chain.cuda.sweeps import best_path, sweep
 from m3n_torch.ops.chain.cuda.walks import walk_back
-from m3n_torch.ops.chain.plain import best_per_error_count
 
 __all__ = [
     "best_path",

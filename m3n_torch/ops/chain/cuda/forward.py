@@ -13,13 +13,13 @@ from m3n_torch.ops.chain.cuda.reading import (
     chunk_bounds,
     is_kept,
     load_boundary,
+    load_unary,
     load_vector,
     nearest_kept,
     open_matrix,
     program,
     store_vector,
     summarise_options,
-    unary_at,
 )
 from m3n_torch.ops.chain.cuda.semiring import INF, combined, entropy, lower, peak
 from m3n_torch.ops.chain.scores import Keep, Scores
@@ -52,9 +52,8 @@ def new_trail(unary: Tensor, keep: Keep) -> Trail:
 def _fetch(
     chains: Chains, gold: tl.tensor, example: tl.tensor, position: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    labels = tl.arange(0, chains.BLOCK)
     cell = example * chains.length + position
-    unary = tl.load(unary_at(chains, example, position, labels), labels < chains.K, -INF)
+    unary = load_unary(chains, example, position)
     return is_kept(chains, cell), unary, cell if gold is None else tl.load(gold + cell)
 
 

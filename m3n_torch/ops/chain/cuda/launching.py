@@ -88,6 +88,8 @@ def compile_kernel(
     signature = dict(zip(kernel.arg_names, types, strict=True))
     options = {
         "num_warps": arguments[0].WARPS.value,
+        # Few programs run at a time, so there is nothing to gain from saving registers.
+        "maxnreg": 255,
         # Only debug builds keep `tl.device_assert`. They would also check every sum for overflow.
         "debug": True,
         "sanitize_overflow": False,

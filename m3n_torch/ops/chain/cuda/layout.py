@@ -11,7 +11,8 @@ from m3n_torch.ops.chain.scores import Scores
 
 WARP_TILE_BYTES = 4096
 """How much of a matrix one warp holds: 32 registers in each of its threads."""
-MAX_WARPS = 16
+MAX_WARPS = 8
+"""With more, a thread could not have 255 registers, and some kernels would spill."""
 POSITIONS_PER_WARP = 64
 
 MIN_CHUNKED_LENGTH = 1024

@@ -94,6 +94,12 @@ def unary_at(
 
 
 @triton.jit
+def load_unary(chains: Chains, example: tl.tensor, position: tl.tensor) -> tl.tensor:
+    labels = tl.arange(0, chains.BLOCK)
+    return tl.load(unary_at(chains, example, position, labels), labels < chains.K, -INF)
+
+
+@triton.jit
 def matrix_into(chains: Chains, example: tl.tensor, position: tl.tensor) -> tl.tensor:
     matrix = chains.transition + example * chains.matrix_example_stride
     if chains.PER_STEP:

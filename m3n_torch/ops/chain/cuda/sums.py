@@ -159,11 +159,11 @@ def checked_gold(scores: Scores, gold: Tensor | None) -> Tensor | None:
 
 def path_score(scores: Scores, labels: Tensor, gold: Tensor | None) -> Tensor:
     batch, _, num_labels = scores.unary.shape
+    gold = checked_gold(scores, gold)
     if labels.is_cpu:
         kept = scores.kept()
         present = ((labels != labeling.IGNORE) & kept).any(1, keepdim=True)
         labeling.check_labels("labels", labels, kept & present, num_labels)
-    value = scores.unary.new_empty(batch)
-    arguments = labels.contiguous(), checked_gold(scores, gold), value
-    launch(_path_score_kernel, (batch, 1, 1), lay_out(scores, warps=4), *arguments)
+    chains, value = lay_out(scores, warps=4), scores.unary.new_empty(batch)
+    launch(_path_score_kernel, (batch, 1, 1), chains, labels.contiguous(), gold, value)
     return value

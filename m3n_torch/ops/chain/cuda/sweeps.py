@@ -12,7 +12,7 @@ from m3n_torch.ops.chain.cuda.layout import Chains, lay_out, split_time
 from m3n_torch.ops.chain.cuda.reading import load_boundary, load_vector, nearest_kept, program
 from m3n_torch.ops.chain.cuda.semiring import INF, combined, is_finite, summarise
 from m3n_torch.ops.chain.cuda.sums import IGNORE, checked_gold, sum_above_gold
-from m3n_torch.ops.chain.cuda.walks import Choices, walk, walk_back
+from m3n_torch.ops.chain.cuda.walks import Choices, choose_labels, walk
 from m3n_torch.ops.chain.scores import Keep, Scores
 
 
@@ -118,9 +118,8 @@ def best_path(scores: Scores, gold: Tensor | None, margin: float) -> tuple[Tenso
     chains, recursion, trail, whole = _begin(scores, gold, margin, False, "nothing")
     batch, length, _ = scores.unary.shape
     value = scores.unary.new_empty(batch)
-    if whole:
-        labels = value.new_empty((batch, length), dtype=torch.int64)
-    else:
-        labels = walk_back(scores, trail.prefix, None, None)[0].clone()
+    labels = value.new_empty((batch, length), dtype=torch.int64)
+    if not whole:
+        choose_labels(scores, Choices(trail.prefix, None, None), labels)
     launch(_best_path_kernel, (batch, 1, 1), chains, recursion, trail, labels, value, whole)
     return value, labels

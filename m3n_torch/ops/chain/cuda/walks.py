@@ -126,18 +126,22 @@ def _walk_kernel(
         walk(chains, choices, chosen, run, run % batch, begin, stop, label)
 
 
-def walk_back(scores: Scores, prefix: Tensor, fixed: Tensor | None, noise: Tensor | None) -> Tensor:
-    batch, length, num_labels = prefix.shape
-    count = 1 if noise is None else noise.shape[0]
-    runs = count * batch
-    chains, choices = lay_out(scores), Choices(prefix.contiguous(), dense(fixed), dense(noise))
+def choose_labels(scores: Scores, choices: Choices, chosen: Tensor) -> None:
+    """Fill in ``chosen [..., B, T]``."""
+    batch, length, num_labels = scores.unary.shape
+    chains, runs = lay_out(scores), chosen.numel() // length
     chunks, size = split_time(chains, runs)
     maps = None
     if chunks > 1:
         # Every choice is the one that a single walk would make, so ties break in the same way.
         grid = runs, chunks, num_labels
-        maps = prefix.new_empty(grid, dtype=torch.int64)
+        maps = chosen.new_empty(grid)
         launch(_walk_kernel, grid, chains, choices, batch, size, maps, None)
-    chosen = prefix.new_empty((count, batch, length), dtype=torch.int64)
     launch(_walk_kernel, (runs, chunks, 1), chains, choices, batch, size, maps, chosen)
+
+
+def walk_back(scores: Scores, prefix: Tensor, fixed: Tensor | None, noise: Tensor | None) -> Tensor:
+    shape = (1, *prefix.shape[:2]) if noise is None else noise.shape
+    chosen = prefix.new_empty(shape, dtype=torch.int64)
+    choose_labels(scores, Choices(prefix.contiguous(), dense(fixed), dense(noise)), chosen)
     return chosen

@@ -1,0 +1,32 @@
+"""What the real compiler makes of the kernels. This needs no card."""
+
+import json
+import re
+
+from tests.cuda.processes import ROOT, run_without_interpreter
+
+
+def test_every_kernel_compiles_for_sm_80_and_sm_90_without_spills():
+    process = run_without_interpreter("-m", "tests.cuda.compiling")
+    assert process.returncode == 0, process.stderr
+    builds = [json.loads(line) for line in process.stdout.splitlines()]
+
+    sources = (ROOT / "m3n_torch/ops/chain/cuda").glob("*.py")
+    defined = {
+        name for path in sources for name in re.findall(r"def (_\w+_kernel)", path.read_text())
+    }
+    for capability in (80, 90):
+        assert {build["kernel"] for build in builds if build["capability"] == capability} == defined
+    assert [build for build in builds if build["spills"]] == []
+    assert max(build["shared_bytes"] for build in builds) <= 48 * 1024
+    checking = {build["kernel"] for build in builds if build["asserts"]}
+    assert checking == {"_best_path_kernel", "_path_score_kernel", "_sweep_kernel"}
+
+
+def test_cpu_tensors_are_refused_outside_the_interpreter():
+    program = (
+        "import torch, m3n_torch as m3n\n"
+        "m3n.Chain(torch.zeros(1, 2, 3), torch.zeros(3, 3), backend='triton').argmax()"
+    )
+    error = run_without_interpreter("-c", program).stderr
+    assert "ValueError: backend 'triton' needs tensors on a CUDA device, got cpu" in error
