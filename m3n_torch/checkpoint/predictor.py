@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from m3n_torch.checkpoint.building import build, build_model
 from m3n_torch.checkpoint.file import Checkpoint, read
@@ -15,7 +14,7 @@ from m3n_torch.core.errors import InputError
 from m3n_torch.data.batching import Batch
 from m3n_torch.data.source import DataSource
 from m3n_torch.training.files import check_not_an_input, replacing
-from m3n_torch.training.model import StructuredModel
+from m3n_torch.training.model import StructuredModel, on_device
 
 PathLike = str | os.PathLike[str]
 
@@ -49,7 +48,8 @@ class Predictor:
     @torch.inference_mode()
     def structure(self, batch: Batch) -> Any:
         """The scores of an encoded batch, such as a `Chain`."""
-        return self.model(self._on_device(batch.inputs), self._on_device(batch.layout))
+        batch = on_device(batch, self.device)
+        return self.model(batch.inputs, batch.layout)
 
     @torch.inference_mode()
     def predict(self, examples: Sequence[Any]) -> list[Any]:
@@ -76,9 +76,6 @@ class Predictor:
             return self.source.predict(
                 self.structure, input, scratch, marginals=marginals, k_best=k_best
             )
-
-    def _on_device(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        return {name: tensor.to(self.device) for name, tensor in tensors.items()}
 
 
 def load(

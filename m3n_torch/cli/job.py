@@ -43,6 +43,8 @@ def run(settings: Settings, folder: RunFolder) -> None:
 
     options = {name: settings[name] for name in ("patience", "save_every")}
     fit(trainer, module, data, folder, resume=resume, **options)
+    if module.C is not None:
+        splits.insert(0, "train")
     metrics = evaluate(trainer, module, data, splits, folder.path if settings["plots"] else None)
     if not trainer.is_global_zero:
         return

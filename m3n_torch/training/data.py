@@ -8,6 +8,7 @@ from pytorch_lightning import LightningDataModule, Trainer
 
 from m3n_torch.data.batching import Batch, Batches
 from m3n_torch.data.source import DataSource
+from m3n_torch.training.model import on_device
 
 
 class SourceDataModule(LightningDataModule):
@@ -41,6 +42,11 @@ class SourceDataModule(LightningDataModule):
 
     def test_dataloader(self) -> "EvaluationBatches":
         return self._evaluation_batches(self.test_split)
+
+    def transfer_batch_to_device(
+        self, batch: Batch, device: torch.device, dataloader_idx: int
+    ) -> Batch:
+        return on_device(batch, device)
 
     def _evaluation_batches(self, split: str) -> "EvaluationBatches":
         rank, world_size = self.trainer.global_rank, self.trainer.world_size

@@ -34,6 +34,8 @@ class StructuredModule(LightningModule):
 
     Attributes:
         history: For each epoch its number from 0, its loss and, if it was validated, its score.
+        C: Once training has started, the weight of the losses in its objective, if it has one.
+            Testing on the training split then also reports that objective, `train/primal`.
     """
 
     def __init__(
@@ -54,14 +56,23 @@ class StructuredModule(LightningModule):
         self.header = header or {}
         self.metrics = source.metrics()
         self.history: list[dict[str, float]] = []
+        self.C: float | None = None
         self._validated: dict[str, float] = {}
         self._summed_loss = torch.compile(self._loss, dynamic=True) if compile else self._loss
         self._watch = LossWatch(model)
         self._step_losses: list[Tensor] = []
+        self._tested_loss = 0.0
 
     def forward(self, batch: Batch) -> Any:
         """The structure of a batch."""
         return self.model(batch.inputs, batch.layout)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning sets this 40 times a step, and a module's own way of setting is slow.
+        if name == "_current_fx_name":
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         if self.loss is None or self.make_optimizer is None:
@@ -72,7 +83,10 @@ class StructuredModule(LightningModule):
         # Dividing by the mean size of a step, not by the batch's own, weighs all examples alike.
         # The other two factors undo Lightning's means over ranks and accumulated batches.
         self._loss_scale = steps / examples * trainer.world_size * trainer.accumulate_grad_batches
-        return self.make_optimizer(model=self.model, trainer=trainer, examples=examples)
+        optimizer = self.make_optimizer(model=self.model, trainer=trainer, examples=examples)
+        if isinstance(optimizer, AveragedSGD):
+            self.C = 1 / (optimizer.defaults["l2"] * examples)
+        return optimizer
 
     def training_step(self, batch: Batch) -> Tensor:
         if averaged := self._averaged_sgd():
@@ -91,7 +105,8 @@ class StructuredModule(LightningModule):
         if not self._watch.accepts(loss) and trainer.scaler is None:
             optimizer.zero_grad()
         # `self.log` would cost more in every step than a linear model's forward pass.
-        if trainer.log_every_n_steps and (self.global_step + 1) % trainer.log_every_n_steps == 0:
+        interval = trainer.log_every_n_steps  # type: ignore[attr-defined]
+        if interval and (self.global_step + 1) % interval == 0:
             for logger in self.loggers:
                 logger.log_metrics({"train/step_loss": loss}, step=self.global_step)
 
@@ -115,6 +130,8 @@ class StructuredModule(LightningModule):
         return predicted
 
     def test_step(self, batch: Batch) -> Tensor:
+        if self._measures_primal():
+            self._tested_loss += self._loss(batch).item()
         return self.validation_step(batch)
 
     def on_validation_epoch_end(self) -> None:
@@ -125,8 +142,10 @@ class StructuredModule(LightningModule):
         self._log_shared({f"val/{name}": scores[name] for name in scores if "/" not in name})
 
     def on_test_epoch_end(self) -> None:
-        split = self.trainer.datamodule.test_split  # type: ignore[attr-defined]
-        self._log_shared({f"{split}/{name}": score for name, score in self._take_scores().items()})
+        scores = self._take_scores()
+        if self._measures_primal():
+            scores["primal"] = self._take_primal()
+        self._log_shared({f"{self._test_split()}/{name}": scores[name] for name in scores})
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint.update(self.header, history=self.history)
@@ -158,6 +177,17 @@ class StructuredModule(LightningModule):
         scores = self.metrics.compute()
         self.metrics.reset()
         return scores
+
+    def _test_split(self) -> str:
+        return self.trainer.datamodule.test_split  # type: ignore[attr-defined]
+
+    def _measures_primal(self) -> bool:
+        return self.C is not None and self._test_split() == "train"
+
+    def _take_primal(self) -> Tensor:
+        loss, self._tested_loss = torch.tensor(self._tested_loss, device=self.device), 0.0
+        squares = sum(p.square().sum() for p in self.model.parameters() if p.requires_grad)
+        return squares / 2 + self.C * self.trainer.strategy.reduce(loss, reduce_op="sum")
 
     def _log_shared(self, values: dict[str, Any]) -> None:
         """Log values that all ranks already agree on; their mean could round differently."""

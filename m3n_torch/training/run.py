@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from pytorch_lightning import Trainer, disable_possible_user_warnings
+from pytorch_lightning import Callback, Trainer, disable_possible_user_warnings
 from pytorch_lightning.callbacks import RichProgressBar
 from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
 
@@ -82,8 +82,8 @@ def fit(
     if patience is not None:
         if data.source.split("val") is None:
             raise InputError("patience needs validation data: set data.val or data.val_fraction")
-        trainer.callbacks.append(Patience(monitor, patience))
-    trainer.callbacks += [best, LastCheckpoint(folder.last, save_every)]
+        _attach(trainer, Patience(monitor, patience))
+    _attach(trainer, best, LastCheckpoint(folder.last, save_every))
 
     try:
         start = folder.last if resume else None
@@ -112,7 +112,7 @@ def evaluate(
     labels = data.source.label_names
     confusions = Confusions(len(labels))
     if plot_folder is not None:
-        trainer.callbacks.append(confusions)
+        _attach(trainer, confusions)
     metrics: dict[str, float] = {}
     for data.test_split in splits:
         metrics |= trainer.test(module, datamodule=data, verbose=False)[0]
@@ -132,3 +132,8 @@ def plot_training(module: StructuredModule, folder: Path) -> None:
         if constraints := getattr(layer, "constraints", None):
             scores = scores.masked_fill(~constraints.transition.cpu(), -torch.inf)
         plots.transitions(scores.numpy(), module.source.label_names, folder / "transitions.png")
+
+
+def _attach(trainer: Trainer, *callbacks: Callback) -> None:
+    """Add callbacks that depend on the data, which is read only once the trainer has been built."""
+    trainer.callbacks.extend(callbacks)  # type: ignore[attr-defined]

@@ -42,6 +42,9 @@ class LastCheckpoint(Checkpoint):
 class BestCheckpoint(ModelCheckpoint):
     """Keeps the weights with the highest validation score in one file."""
 
+    # Lightning would format a key anew for every hook of every step.
+    state_key = "best"
+
     def __init__(self, path: Path, monitor: str) -> None:
         super().__init__(
             path.parent,

@@ -120,14 +120,24 @@ class AveragedSGD(torch.optim.Optimizer):
             gradient, lag = param.grad, self.state[param]["lag"]
             if param in self._tables:
                 if gradient is not None:
+                    rows, values = _nonzero_rows(gradient)
                     # The hook made it the gradient by v, which is s times the gradient by w.
-                    param.add_(gradient, alpha=-lr / old_scale)
-                    lag.add_(gradient, alpha=-lr / old_scale * mass)
+                    change = values.mul_(-lr / old_scale)
+                    param.index_add_(0, rows, change)
+                    lag.index_add_(0, rows, change * mass)
                 continue
             param.mul_(scale / old_scale)
             if gradient is not None:
                 param.add_(gradient, alpha=-lr * scale)
                 lag.add_(gradient, alpha=-lr * mass)
+
+
+def _nonzero_rows(gradient: Tensor) -> tuple[Tensor, Tensor]:
+    """Under a hinge, the rows of all rightly labelled positions are listed but zero."""
+    # The public accessors would first sort and merge the rows, which costs more than the step.
+    rows, values = gradient._indices()[0], gradient._values()
+    kept = values.abs().sum(1).nonzero().squeeze(1)
+    return rows[kept], values.index_select(0, kept)
 
 
 def _scale(group: dict[str, Any]) -> float:

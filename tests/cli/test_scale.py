@@ -47,7 +47,8 @@ def test_two_ranks_equal_one_and_leave_one_folder_for_each_job(sweeps):
         assert "2 ranks" in (two / "train.log").read_text()
         torch.testing.assert_close(weights(two), weights(one), rtol=1e-7, atol=1e-7)
         assert scores(two) == scores(one)
-        assert metrics(two)["train/loss"] == pytest.approx(metrics(one)["train/loss"])
+        for key in metrics(one).keys() - {"train/seconds"}:
+            assert metrics(two)[key] == pytest.approx(metrics(one)[key])
 
 
 def summary(folder):

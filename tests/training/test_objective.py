@@ -14,7 +14,7 @@ from m3n_torch.training.data import SourceDataModule
 from m3n_torch.training.model import StructuredModel
 from m3n_torch.training.module import StructuredModule
 from m3n_torch.training.optimizers import sgd
-from m3n_torch.training.run import make_trainer
+from m3n_torch.training.run import evaluate, make_trainer
 
 C, LABELS, FEATURES = 0.5, 2, 3
 LENGTHS = np.array([1, 1, 1, 1, 2, 2, 3, 3, 3, 4, 4])
@@ -84,7 +84,9 @@ def test_reaches_the_optimum_of_the_quadratic_program(problem, batching, accumul
         logger=False,
         enable_progress_bar=False,
     )
-    trainer.fit(StructuredModule(model, source, loss, optimizer), SourceDataModule(source))
+    module, data = StructuredModule(model, source, loss, optimizer), SourceDataModule(source)
+    trainer.fit(module, data)
 
     w = torch.nn.utils.parameters_to_vector(model.parameters()).detach().double().numpy()
     assert optimum * 0.9999 < objective(w) < optimum * 1.01
+    assert evaluate(trainer, module, data, ["train"])["train/primal"] == pytest.approx(objective(w))
