@@ -18,17 +18,21 @@ from m3n_torch.ops.chain import cuda
 from m3n_torch.ops.chain.cuda import launching, layout
 from tests.cuda import workload
 from tests.cuda.calls import GROUPS, calls
-from tests.cuda.workload import CHUNKED, TILED, USUAL, WIDEST, Case
+from tests.cuda.workload import BARE, CHUNKED, DOUBLE, TILED, USUAL, Case
 
-REPRESENTATIVE = [*itertools.product([USUAL, CHUNKED], [80, 90]), (TILED, 90), (WIDEST, 80)]
+REPRESENTATIVE = [
+    *itertools.product([USUAL, CHUNKED], [80, 90]),
+    (TILED, 90),
+    (DOUBLE, 80),
+    (BARE, 90),
+]
 
 
 def many_sizes():
-    sizes = [2, 9, 32, 64, 100, 256, 1024, 4096]
+    sizes = [2, 9, 32, 64, 100, 256, 1024, 2048]
     kinds = [(torch.float32, "shared", 90), (torch.float64, "per_step", 80)]
     for size, (dtype, transitions, capability) in itertools.product(sizes, kinds):
-        if size <= 1024 or transitions == "shared":
-            yield Case(size, dtype, transitions, False, GROUPS), capability
+        yield Case(size, dtype, transitions, False, GROUPS), capability
 
 
 def launches(case):

@@ -36,7 +36,7 @@ def problem_for(group, shape, **options):
 
 @pytest.mark.parametrize("group", GROUPS)
 def test_matrices_in_tiles(group, shrink, device):
-    shrink("WARP_TILE_BYTES", 16)
+    shrink("WARP_TILE", {torch.float32: 4, torch.float64: 2})
     problem = problem_for(group, (2, 6, 7))
     chains = layout.lay_out(scores_of(problem))
     assert chains.ROWS.value < 7

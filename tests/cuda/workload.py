@@ -18,23 +18,28 @@ class Case(NamedTuple):
     transitions: str
     chunked: bool
     groups: list[str]
+    bare: bool = False  # no mask, start or end
 
     def problem(self):
         """Whole numbers, so that no choice turns on rounding."""
         shape = (2, 11 if self.chunked else 5, self.num_labels)
-        problem = random_problem(1, shape, layout=self.transitions, holes=True, integers=True)
+        options = {"layout": self.transitions, "holes": not self.bare, "integers": True}
+        problem = random_problem(1, shape, **options)
+        ramp = torch.arange(self.num_labels) % 3
+        problem.start, problem.end = (None, None) if self.bare else (ramp, -ramp)
         return problem.to("cpu", self.dtype)
 
     def __str__(self):
         name = f"K={self.num_labels} {str(self.dtype).removeprefix('torch.')} {self.transitions}"
-        return name + " chunked" * self.chunked
+        return name + " chunked" * self.chunked + " bare" * self.bare
 
 
 USUAL = Case(17, torch.float32, "shared", False, ["hinge", "log_loss", "error_counts"])
 CHUNKED = Case(17, torch.float32, "shared", True, ["hinge", "log_loss"])
 TILED = Case(1024, torch.float32, "shared", False, ["hinge", "log_loss"])
-WIDEST = Case(64, torch.float64, "per_step", False, ["entropies", "choices"])
-CASES = [USUAL, CHUNKED, TILED, WIDEST]
+DOUBLE = Case(64, torch.float64, "per_step", False, ["entropies", "choices"])
+BARE = Case(64, torch.float32, "per_example", False, ["max", "max_messages"], bare=True)
+CASES = [USUAL, CHUNKED, TILED, DOUBLE, BARE]
 
 MIN_CHUNKED_LENGTH = 8
 """Set in place of the library's, so that short sequences reach the kernels for long ones."""

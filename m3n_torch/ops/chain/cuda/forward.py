@@ -92,7 +92,7 @@ def advance(
                 if chains.PER_STEP:
                     matrix = open_matrix(chains, example, position)
                 earlier = (cell - position + previous) * chains.K
-                stored = None if trail is None else trail.prefix + earlier
+                stored = None if trail.prefix is None else trail.prefix + earlier
                 columns = summarise_options(chains, matrix, prefix, stored, recursion.SMOOTH)
                 incoming, incoming_peak = combined(columns, recursion.SMOOTH), matrix.peak
                 if recursion.KEEP == "entropies":
@@ -107,11 +107,11 @@ def advance(
             prefix = lower(incoming + own, shift)
             shifted += shift.to(tl.float64)
             previous = position
-            if trail is not None:
+            if trail.prefix is not None:
                 tl.store(trail.peaks + 3 * cell, unary_peak)
                 tl.store(trail.peaks + 3 * cell + 1, incoming_peak)
                 tl.store(trail.peaks + 3 * cell + 2, shift)
-        if trail is not None:
+        if trail.prefix is not None:
             store_vector(chains, trail.prefix, cell, tl.where(kept, prefix, 0))
             if recursion.KEEP != "nothing":
                 store_vector(chains, trail.incoming, cell, to_keep)
@@ -130,7 +130,9 @@ def _transfer_kernel(
     begin, stop = chunk_bounds(chains, size)
     zeros = load_vector(chains, None, 0, True, -INF)
     prefix = tl.where(tl.arange(0, chains.BLOCK) == entry, zeros, -INF)
-    prefix, shifted = advance(chains, recursion, None, example, begin, stop, prefix)
+    # Not None itself: Triton 3.6 cannot test a tuple that holds None for being None.
+    no_trail = Trail(None, None, None)
+    prefix, shifted = advance(chains, recursion, no_trail, example, begin, stop, prefix)
     row = (example * tl.num_programs(1) + program(1)) * chains.K + entry
     store_vector(chains, transfers, row, prefix.to(tl.float64) + shifted)
 

@@ -4,13 +4,14 @@ import functools
 import math
 from typing import NamedTuple
 
+import torch
 import triton.language as tl
 from torch import Tensor
 
 from m3n_torch.ops.chain.scores import Scores
 
-WARP_TILE_BYTES = 4096
-"""How much of a matrix one warp holds: 32 registers in each of its threads."""
+WARP_TILE = {torch.float32: 1024, torch.float64: 256}
+"""The entries of a matrix that one warp holds. A float64 ``exp`` needs many registers of its own."""
 MAX_WARPS = 8
 """With more, a thread could not have 255 registers, and some kernels would spill."""
 POSITIONS_PER_WARP = 64
@@ -60,7 +61,7 @@ def lay_out(scores: Scores, warps: int | None = None) -> Chains:
             *(unary, *unary.stride()),
             *(transition, example_stride, position_stride),
             *(dense(start), dense(end), dense(mask), length),
-            *_constants(len(strides) == 4, num_labels, unary.itemsize, warps),
+            *_constants(len(strides) == 4, num_labels, unary.dtype, warps),
         )
     )
 
@@ -71,10 +72,10 @@ def dense(tensor: Tensor | None) -> Tensor | None:
 
 @functools.cache
 def _constants(
-    per_step: bool, num_labels: int, itemsize: int, warps: int | None
+    per_step: bool, num_labels: int, dtype: torch.dtype, warps: int | None
 ) -> tuple[tl.constexpr, ...]:
     block = max(1 << (num_labels - 1).bit_length(), 2)
-    warp_tile = WARP_TILE_BYTES // itemsize
+    warp_tile = WARP_TILE[dtype]
     warps = warps or min(max(block * block // warp_tile, 1), MAX_WARPS)
     rows = min(max(warps * warp_tile // block, 1), block)
     values = per_step, num_labels, block, rows, warps * POSITIONS_PER_WARP, warps
