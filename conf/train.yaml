@@ -24,7 +24,7 @@ plots: true
 
 hydra:
   job:
-    name: train
+    name: m3n-train
   run:
     dir: ${output}
   sweep:

@@ -2,6 +2,7 @@
 
 import pickle
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -66,5 +67,5 @@ def _unpickle(path: Path) -> Any:
         raise InputError(
             f"{path} holds objects other than tensors and plain values, which could run code"
         ) from error
-    except (zipfile.BadZipFile, RuntimeError, EOFError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
         raise InputError(f"{path} is truncated, damaged or not a checkpoint") from error

@@ -11,7 +11,7 @@ from m3n_torch.training.files import check_not_an_input, write_json
 @command("evaluate")
 def main(settings: Settings) -> None:
     """Score a checkpoint on labelled data."""
-    require(settings, trust=list, data=dict)
+    require(settings, trust=list, data=dict, trainer=dict)
     checkpoint, split, data = path_of(settings, "checkpoint"), settings["split"], settings["data"]
     if split not in ("train", "val", "test"):
         raise InputError(f"split must be train, val or test, got {split!r}")
@@ -25,7 +25,7 @@ def main(settings: Settings) -> None:
     from m3n_torch.training.module import StructuredModule
     from m3n_torch.training.run import evaluate, make_trainer
 
-    trainer = make_trainer(**settings["trainer"], devices=1, logger=False)
+    trainer = make_trainer(**settings["trainer"] | {"devices": 1, "logger": False})
     predictor = load(checkpoint, trust=settings["trust"], data=data)
     output = None if settings["output"] is None else path_of(settings, "output")
     if output is not None:

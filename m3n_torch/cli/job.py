@@ -26,10 +26,12 @@ def run(settings: Settings, folder: RunFolder) -> None:
     """Train, evaluate and fill the run folder."""
     started = time.perf_counter()
     loggers = list(build_nested("logger", settings["logger"]).values())
-    trainer = make_trainer(**build_nested("trainer", settings["trainer"]), logger=loggers)
+    trainer = make_trainer(**{"logger": loggers} | build_nested("trainer", settings["trainer"]))
     resume = settings["resume"] and folder.last.exists()
     if trainer.is_global_zero:
         log.info("%s %s", "resuming" if resume else "run folder:", folder.path)
+        if settings["resume"] and not resume:
+            log.warning("there is no checkpoint to resume from, so this is a fresh start")
         folder.drop_partial_checkpoints()
 
     torch.manual_seed(settings["seed"])

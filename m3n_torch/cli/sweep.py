@@ -28,11 +28,11 @@ class SweepSummary(Callback):
 
 def summarise(runs: list[RunFolder], root: Path) -> str:
     """The runs by falling validation score, with the options that tell them apart."""
-    # Test scores are shown, but never decide the order.
-    runs = sorted(runs, key=lambda run: (bool(run.status()["error"]), -_score_or_worst(run)))
+    split = "val" if any(run.score("val") is not None for run in runs) else "test"
+    runs = sorted(runs, key=lambda run: _place(run, split))
     statuses = [run.status() for run in runs]
     monitors = sorted({status["monitor"] for status in statuses if "monitor" in status})
-    columns = [f"{split}/{monitor}" for monitor in monitors for split in ("val", "test")]
+    columns = [f"{name}/{monitor}" for monitor in monitors for name in ("val", "test")]
 
     rows = [["run", "options", *columns, ""]]
     for run, status in zip(runs, statuses, strict=True):
@@ -45,9 +45,10 @@ def summarise(runs: list[RunFolder], root: Path) -> str:
         failure = f"failed: {status['error'].splitlines()[0]}" if status["error"] else ""
         figures = [figure(metrics.get(column)) for column in columns]
         rows.append([str(run.path.relative_to(root)), " ".join(options), *figures, failure])
-    return table(rows)
+    caution = "\nNo run had validation data. The order is by test score: choose no settings by it."
+    return table(rows) + (caution if split == "test" and monitors else "")
 
 
-def _score_or_worst(run: RunFolder) -> float:
-    score = run.score()
-    return -math.inf if score is None else score
+def _place(run: RunFolder, split: str) -> tuple[bool, float]:
+    score = run.score(split)
+    return bool(run.status()["error"]), math.inf if score is None else -score

@@ -52,11 +52,16 @@ def main(settings: Settings) -> float | None:
         # The next run of a sweep needs the memory that this one's reference cycles hold.
         if hydra.mode is RunMode.MULTIRUN:
             gc.collect()
-    return folder.score()
+    score = folder.score("val")
+    if score is None and hydra.runtime.choices["hydra/sweeper"] != "basic":
+        raise InputError("a search needs validation data: set data.val or data.val_fraction")
+    return score
 
 
 def _check_folder(folder: RunFolder, settings: Settings) -> None:
     """Refuse, before anything is written, to spoil an earlier run."""
+    if folder.config.exists() and not folder.status():
+        raise InputError(f"{folder.config} is not a run's, and a run would replace it")
     if not settings["resume"] and (folder.last.exists() or folder.best.exists()):
         raise InputError(
             f"{folder.path} already holds a run: add resume=true to continue it, "
@@ -66,6 +71,8 @@ def _check_folder(folder: RunFolder, settings: Settings) -> None:
         from m3n_torch.cli.job import check_resumable
 
         check_resumable(settings, folder)
+    elif folder.best.exists() and folder.metrics():
+        raise InputError(f"cannot resume: the run has finished, and {folder.last} is gone")
 
 
 def _check_counts(settings: Settings) -> None:

@@ -1,10 +1,13 @@
 """Telling one overflow, which training survives, from a loss that stays non-finite."""
 
+import logging
 import math
 
 from torch import nn
 
 from m3n_torch.core.errors import InputError
+
+log = logging.getLogger(__name__)
 
 MAX_SKIPPED_STEPS = 20
 
@@ -15,6 +18,7 @@ class LossWatch:
     def __init__(self, model: nn.Module) -> None:
         self.model = model
         self.finite: list[float] = []
+        self.skipped = 0
         self.streak = 0
         self.last = 0.0
 
@@ -25,6 +29,7 @@ class LossWatch:
             self.finite.append(loss)
             self.streak = 0
             return True
+        self.skipped += 1
         self.streak += 1
         if self.streak >= MAX_SKIPPED_STEPS:
             raise self._stuck()
@@ -32,11 +37,13 @@ class LossWatch:
 
     def close_epoch(self) -> float | None:
         """The mean of the finite losses. Raises before broken weights can reach a checkpoint."""
-        if self.streak and not self.finite:
+        if self.skipped and not self.finite:
             raise self._stuck()
         if cause := self._broken_weights():
             raise InputError(f"training stopped: {cause}")
-        losses, self.finite = self.finite, []
+        if self.skipped:
+            log.warning("skipped %d step(s) whose loss was not finite", self.skipped)
+        losses, self.finite, self.skipped = self.finite, [], 0
         return sum(losses) / len(losses) if losses else None
 
     def _stuck(self) -> InputError:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,6 +27,8 @@ def replacing(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=target.parent) as folder:
         scratch = Path(folder, path.name)
         yield scratch
+        if target.exists():
+            shutil.copymode(target, scratch)
         os.replace(scratch, target)
 
 

@@ -39,10 +39,11 @@ class RunFolder:
         """Update the status."""
         write_json(self._status, self.status() | status)
 
-    def score(self) -> float | None:
-        """The validation score of the kept weights, if the run finished and has one."""
+    def score(self, split: str) -> float | None:
+        """The monitored metric of the kept weights, if the run finished and has that split."""
         status = self.status()
-        return None if status.get("error") else self.metrics().get(f"val/{status.get('monitor')}")
+        key = f"{split}/{status.get('monitor')}"
+        return None if status.get("error") else self.metrics().get(key)
 
     def drop_partial_checkpoints(self) -> None:
         """Free the space that a run killed while saving left taken."""

@@ -4,6 +4,7 @@ import logging
 import signal
 import sys
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,11 @@ class LightProgressBar(RichProgressBar):
 
 
 def make_trainer(
-    *, enable_progress_bar: bool = True, callbacks: list[Any] | None = None, **options: Any
+    *,
+    enable_progress_bar: bool = True,
+    callbacks: Sequence[Callback] = (),
+    plugins: Sequence[Any] = (),
+    **options: Any,
 ) -> Trainer:
     """A quiet `Trainer(**options)` with the settings that this package's modules rely on."""
     for name in ("pytorch_lightning", "lightning_fabric"):
@@ -50,8 +55,8 @@ def make_trainer(
     try:
         trainer = Trainer(
             **options,
-            callbacks=[*bar, *(callbacks or [])],
-            plugins=AtomicCheckpointIO(),
+            callbacks=[*bar, *callbacks],
+            plugins=[AtomicCheckpointIO(), *plugins],
             enable_progress_bar=enable_progress_bar,
             enable_checkpointing=False,
             enable_model_summary=False,

@@ -29,7 +29,7 @@ class AveragedSGD(torch.optim.Optimizer):
     `mass * v - lag`, where `mass` is a number and `lag` changes only where the gradient does.
 
     Call `train()` before a forward pass that leads to a step, and `eval()` to put the average into
-    the model. The model's `state_dict()` calls `eval()`, so it always holds the average.
+    the model. Both `state_dict()`s call `eval()`, so the model's always holds the average.
 
     Args:
         model: The module that owns `params`.
@@ -56,7 +56,8 @@ class AveragedSGD(torch.optim.Optimizer):
         # Tensors, so that compiled code reads the current value instead of compiling it in.
         self._scales = [torch.ones((), dtype=torch.float64) for _ in self.param_groups]
         self._training = False
-        model.register_state_dict_pre_hook(lambda *_: self.eval())
+        for owner in (model, self):
+            owner.register_state_dict_pre_hook(lambda *_: self.eval())
 
     @torch.no_grad()
     def train(self) -> None:

@@ -97,12 +97,28 @@ def test_finished_run_is_not_overwritten(deep, trained, fails):
     assert {path: path.read_bytes() for path in trained.rglob("*") if path.is_file()} == before
 
 
+def test_users_own_config_is_not_overwritten(deep, fails, tmp_path):
+    (tmp_path / "config.yaml").write_text("mine: true")
+    assert "config.yaml" in fails("train", *deep, "output=.")
+    assert (tmp_path / "config.yaml").read_text() == "mine: true"
+
+
+# Lightning turns "16-mixed" into bfloat16 on a CPU; this keeps float16 and its gradient scaler.
+SCALED = [
+    "trainer.precision=null",
+    "+trainer.plugins=[{_target_:pytorch_lightning.plugins.MixedPrecision,"
+    "precision:16-mixed,device:cpu}]",
+]
+
+
+@pytest.mark.parametrize("precision", [[], SCALED], ids=["float32", "float16"])
 @pytest.mark.parametrize("recipe", ["deep", "sparse"])
-def test_a_few_non_finite_steps_are_skipped(recipe, request, tmp_path):
+def test_a_few_non_finite_steps_are_skipped(recipe, precision, request, tmp_path):
     spoilt = [SPOILT, "+loss.first=2", "+loss.last=4", "+loss.factor=nan"]
-    run("train", *request.getfixturevalue(recipe), *spoilt, "output=.")
+    run("train", *request.getfixturevalue(recipe), *spoilt, *precision, "output=.")
     assert all(tensor.isfinite().all() for tensor in weights(tmp_path).values())
     assert metrics(tmp_path)["test/accuracy"] > 0.55
+    assert "skipped 3 step(s)" in (tmp_path / "train.log").read_text()
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,7 @@ def test_predict_never_replaces_its_input(checkpoint, fails, link):
 def test_failed_prediction_leaves_the_old_output(checkpoint, fails, tmp_path):
     Path("in.txt").write_bytes(b"Ada\n\n" * 9000 + b"\xff\n")
     Path("out.txt").write_text("old")
+    Path("out.txt").chmod(0o600)
     options = [f"checkpoint={checkpoint}", "input=in.txt", "output=out.txt"]
     assert "line 18001" in fails("predict", *options, "+data.eval_max_tokens=256")
     assert Path("out.txt").read_text() == "old"
@@ -70,6 +71,7 @@ def test_failed_prediction_leaves_the_old_output(checkpoint, fails, tmp_path):
 
     run("predict", *options, "+data.encoding=latin-1")
     assert Path("out.txt").read_bytes().count(b"\xff") == 1
+    assert Path("out.txt").stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize(

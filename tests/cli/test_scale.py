@@ -65,6 +65,15 @@ def test_sweep_ranks_by_validation_and_outlives_a_failed_run(sparse, fails, tmp_
     assert failed[:4] == ["1", "optimizer.lr=-1", "failed:", "optimizer.lr"]
 
 
+def test_without_validation_a_sweep_says_so_and_a_search_refuses(sparse, fails, tmp_path):
+    options = ["-m", *sparse, "data.val=null", "data.val_fraction=0", "optimizer.lr=0,0.1"]
+    run("train", *options, "output=sweep")
+    best, worse, caution = summary(tmp_path / "sweep")
+    assert (best[0], worse[0]) == ("1", "0")
+    assert "validation" in caution
+    assert "needs validation data" in fails("train", *options, "hydra/sweeper=search")
+
+
 def test_parallel_sweep_equals_a_serial_one(sparse, tmp_path):
     run("train", "-m", *sparse, "seed=0,1", "output=serial")
     run("train", "-m", *sparse, "seed=0,1", "output=parallel", "hydra/launcher=parallel")

@@ -82,8 +82,8 @@ def test_saved_state_continues_exactly(sparse):
     train(first, optimizer, batches[:15])
     second = Bags(sparse)
     resumed = optimizer_of(second)
+    resumed.load_state_dict(copy.deepcopy(optimizer.state_dict()))
     second.load_state_dict(first.state_dict())
-    resumed.load_state_dict(optimizer.state_dict())
     train(second, resumed, batches[15:])
 
     torch.testing.assert_close(second.state_dict(), whole.state_dict(), rtol=0, atol=0)
