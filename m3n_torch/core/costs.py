@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from m3n_torch.core.errors import check_entries, check_shape
-from m3n_torch.core.labels import accepted_labels, is_candidate_set
+from m3n_torch.core.labels import IGNORE, is_candidate_set
 
 Numbers = Tensor | Sequence[Any]
 
@@ -44,18 +44,13 @@ class PartCost(Cost, ABC):
 
     edge: Tensor | None = None
 
+    @abstractmethod
     def per_label(self, gold: Tensor, scores: Tensor) -> Tensor:
         """The cost of each label at each position, shaped like ``scores [..., K]``.
 
         ``gold`` holds labels ``[...]`` or a candidate set ``[..., K]``. Padding is marked by -100
         or by accepting every label, and costs nothing.
         """
-        accepted = accepted_labels(gold, scores.shape[-1])
-        return checked_cost(torch.where(accepted, 0, self._if_wrong(gold, accepted, scores)))
-
-    @abstractmethod
-    def _if_wrong(self, gold: Tensor, accepted: Tensor, scores: Tensor) -> Tensor:
-        """What each label costs unless it is accepted; broadcasts to the shape of ``scores``."""
 
 
 class Hamming(PartCost):
@@ -72,16 +67,17 @@ class Hamming(PartCost):
         self.class_weight = None if class_weight is None else checked_cost(_tensor(class_weight))
         self.position_weight = None if position_weight is None else _tensor(position_weight)
 
-    def _if_wrong(self, gold: Tensor, accepted: Tensor, scores: Tensor) -> Tensor:
-        cost = scores.new_ones(())
+    def per_label(self, gold: Tensor, scores: Tensor) -> Tensor:
+        cost = scores.new_ones(1)
         if self.class_weight is not None:
             check_shape("class_weight", self.class_weight, "[K]", scores.shape[-1:])
             cost = _against_gold(like(self.class_weight, scores).unsqueeze(-1), gold)
         if self.position_weight is not None:
             shape = scores.shape[-2:-1] if self.position_weight.dim() == 1 else scores.shape[:-1]
             check_shape("position_weight", self.position_weight, "[B, T] or [T]", shape)
-            cost = cost * like(self.position_weight, scores).unsqueeze(-1)
-        return cost
+            weight = _unless_padding(like(self.position_weight, scores).unsqueeze(-1), gold)
+            cost = cost * checked_cost(weight)
+        return _unless_right(cost, gold, scores.shape)
 
 
 class Matrix(PartCost):
@@ -90,9 +86,9 @@ class Matrix(PartCost):
     def __init__(self, matrix: Numbers) -> None:
         self.matrix = checked_cost(_tensor(matrix))
 
-    def _if_wrong(self, gold: Tensor, accepted: Tensor, scores: Tensor) -> Tensor:
+    def per_label(self, gold: Tensor, scores: Tensor) -> Tensor:
         check_shape("the cost matrix", self.matrix, "[K, K]", (scores.shape[-1],) * 2)
-        return _against_gold(like(self.matrix, scores), gold)
+        return _unless_right(_against_gold(like(self.matrix, scores), gold), gold, scores.shape)
 
 
 class Parts(PartCost):
@@ -110,11 +106,11 @@ class Parts(PartCost):
         self.unary = None if unary is None else _tensor(unary)
         self.edge = None if edge is None else _tensor(edge)
 
-    def _if_wrong(self, gold: Tensor, accepted: Tensor, scores: Tensor) -> Tensor:
+    def per_label(self, gold: Tensor, scores: Tensor) -> Tensor:
         if self.unary is None:
-            return scores.new_zeros(())
+            return torch.zeros_like(scores)
         check_shape("the unary cost", self.unary, "[B, T, K]", scores.shape)
-        return like(self.unary, scores)
+        return checked_cost(_unless_right(like(self.unary, scores), gold, scores.shape))
 
 
 def is_plain_hamming(cost: Cost | None) -> bool:
@@ -136,10 +132,22 @@ def _tensor(numbers: Numbers) -> Tensor:
     return numbers if isinstance(numbers, Tensor) else torch.tensor(numbers, dtype=torch.float64)
 
 
+def _unless_padding(cost: Tensor, gold: Tensor) -> Tensor:
+    padding = gold.all(-1) if is_candidate_set(gold) else gold == IGNORE
+    return torch.where(padding.unsqueeze(-1), 0, cost)
+
+
+def _unless_right(cost: Tensor, gold: Tensor, shape: Sequence[int]) -> Tensor:
+    if is_candidate_set(gold):
+        return torch.where(gold, 0, cost)
+    index = gold.clamp(0, shape[-1] - 1).unsqueeze(-1)
+    return _unless_padding(cost, gold).expand(shape).scatter(-1, index, 0)
+
+
 def _against_gold(table: Tensor, gold: Tensor) -> Tensor:
     """Row ``gold`` of ``table [K, n]``, or the least entries of the candidates' rows."""
     if not is_candidate_set(gold):
-        return table[gold.clamp(0, len(table) - 1)]
+        return table[gold.clamp(0, table.shape[0] - 1)]
     # Row by row, as all rows at once would take K times the memory of the scores.
     least = table.amax(0).expand(*gold.shape[:-1], -1)
     for label, row in enumerate(table):

@@ -7,6 +7,15 @@ import torch
 from torch import Tensor
 
 Kind = Literal["floating-point", "integer", "boolean", "boolean or integer", "real"]
+_FLOATS = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
+_INTEGERS = {getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)}
+_DTYPES = {
+    "floating-point": _FLOATS,
+    "integer": _INTEGERS,
+    "boolean": {torch.bool},
+    "boolean or integer": {torch.bool, *_INTEGERS},
+    "real": {torch.bool, *_INTEGERS, *_FLOATS},
+}
 
 
 class InputError(ValueError):
@@ -22,22 +31,13 @@ class DtypeError(ValueError, TypeError):
 
 
 def check_tensor(name: str, value: object, kind: Kind, device: torch.device | None = None) -> None:
-    """Refuse anything but a dense tensor of this kind of number, on this device."""
+    """Refuse anything but a tensor of this kind of number, on this device."""
     if not isinstance(value, Tensor):
         raise DtypeError(
             f"{name} must be {_article(kind)} {kind} tensor, got {type(value).__name__}"
         )
-    dtype = value.dtype
-    if kind == "real":
-        fits = not dtype.is_complex
-    elif dtype.is_floating_point:
-        fits = kind == "floating-point"
-    elif dtype == torch.bool:
-        fits = kind in ("boolean", "boolean or integer")
-    else:
-        fits = kind in ("integer", "boolean or integer") and not dtype.is_complex
-    if not fits:
-        raise DtypeError(f"{name} must be {_article(kind)} {kind} tensor, got {dtype}")
+    if value.dtype not in _DTYPES[kind]:
+        raise DtypeError(f"{name} must be {_article(kind)} {kind} tensor, got {value.dtype}")
     if device is not None and value.device != device:
         raise ValueError(f"{name} must be on device {device}, like the scores, got {value.device}")
 

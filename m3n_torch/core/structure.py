@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from m3n_torch.core.costs import PartCost
+from m3n_torch.core.costs import Cost, PartCost
 from m3n_torch.core.errors import UnsupportedError
 from m3n_torch.core.labels import IGNORE
 from m3n_torch.core.numerics import not_negative
@@ -71,6 +71,12 @@ class Structure(ABC):
             augmented = capability(augmented, "scale", "a temperature")(1 / temperature)
         total = capability(augmented, "log_partition", "a likelihood loss")()
         return not_negative(temperature * total - self.score(gold))
+
+    def summed_violation(
+        self, gold: Tensor, cost: Cost | None, temperature: float, mean: bool
+    ) -> Tensor | None:
+        """The sum or mean of :meth:`violation` if there is a shortcut to it, and otherwise None."""
+        return None
 
     def best_candidate(self, candidates: Tensor) -> Tensor:
         """The best labeling in a candidate set; any labeling for an example that has none."""

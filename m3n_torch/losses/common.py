@@ -11,6 +11,7 @@ from m3n_torch.core.errors import UnsupportedError
 from m3n_torch.core.labels import is_candidate_set
 from m3n_torch.core.numerics import carry_nan, not_negative
 from m3n_torch.core.structure import capability
+from m3n_torch.losses.reduction import Reduction, reduce
 
 
 def check_arguments(structure: Structure, cost: Cost | None) -> None:
@@ -25,6 +26,22 @@ def part_cost(cost: Cost | None, purpose: str) -> PartCost | None:
     if cost is not None and not isinstance(cost, PartCost):
         raise UnsupportedError(f"{purpose} needs a cost that is a sum over parts, got {cost!r}")
     return cost
+
+
+def reduced_violation(
+    structure: Structure,
+    gold: Tensor,
+    cost: Cost | None,
+    temperature: float,
+    weight: Tensor | None,
+    reduction: Reduction,
+) -> Tensor:
+    """The weighted and reduced :func:`violation`, by the structure's shortcut if it has one."""
+    if weight is None and reduction in ("mean", "sum") and not is_candidate_set(gold):
+        total = structure.summed_violation(gold, cost, temperature, reduction == "mean")
+        if total is not None:
+            return total
+    return reduce(violation(structure, gold, cost, temperature), structure, gold, weight, reduction)
 
 
 def violation(structure: Structure, gold: Tensor, cost: Cost | None, temperature: float) -> Tensor:

@@ -8,7 +8,7 @@ from m3n_torch.core import Structure
 from m3n_torch.core.costs import Cost, ZeroOne
 from m3n_torch.core.numerics import softplus
 from m3n_torch.core.structure import capability
-from m3n_torch.losses.common import check_arguments, exponential, violation
+from m3n_torch.losses.common import check_arguments, exponential, reduced_violation
 from m3n_torch.losses.margin import hinge_loss
 from m3n_torch.losses.reduction import Reduction, reduce
 
@@ -37,12 +37,11 @@ def log_loss(
         raise ValueError(f"temperature must be finite and not negative, got {temperature}")
     if temperature == 0:
         return hinge_loss(structure, gold, cost=cost, weight=weight, reduction=reduction)
-    if isinstance(cost, ZeroOne):
-        tempered = capability(structure.level(), "scale", "the 0/1 cost")(1 / temperature)
-        log_odds = capability(tempered, "log_odds_against", "the 0/1 cost")(gold)
-        losses = temperature * softplus(log_odds + 1 / temperature)
-    else:
-        losses = violation(structure, gold, cost, temperature)
+    if not isinstance(cost, ZeroOne):
+        return reduced_violation(structure, gold, cost, temperature, weight, reduction)
+    tempered = capability(structure.level(), "scale", "the 0/1 cost")(1 / temperature)
+    log_odds = capability(tempered, "log_odds_against", "the 0/1 cost")(gold)
+    losses = temperature * softplus(log_odds + 1 / temperature)
     return reduce(losses, structure, gold, weight, reduction)
 
 

@@ -12,7 +12,13 @@ from m3n_torch.core.errors import UnsupportedError
 from m3n_torch.core.labels import is_candidate_set
 from m3n_torch.core.numerics import not_negative
 from m3n_torch.core.structure import capability
-from m3n_torch.losses.common import check_arguments, part_cost, representative, settle, violation
+from m3n_torch.losses.common import (
+    check_arguments,
+    part_cost,
+    reduced_violation,
+    representative,
+    settle,
+)
 from m3n_torch.losses.reduction import Reduction, reduce
 
 Rescale = Literal["margin", "slack"]
@@ -47,7 +53,7 @@ def hinge_loss(
     if isinstance(cost, ZeroOne):
         losses = _rescaled_slack(structure, gold, whole=True)
     elif rescale == "margin":
-        losses = violation(structure, gold, cost, 0.0)
+        return reduced_violation(structure, gold, cost, 0.0, weight, reduction)
     elif is_plain_hamming(cost):
         losses = _rescaled_slack(structure, gold, whole=False)
     else:
@@ -104,9 +110,8 @@ def perceptron_loss(
     check_arguments(structure, cost)
     cost = part_cost(cost, "perceptron_loss")
     if cost is None:
-        losses = violation(structure, gold, None, 0.0)
-    else:
-        anchor, forbidden = representative(structure, gold)
-        losses = structure.level().augment(gold, cost).advantage(structure.argmax(), anchor)
-        losses = settle(not_negative(losses), structure, forbidden)
+        return reduced_violation(structure, gold, None, 0.0, weight, reduction)
+    anchor, forbidden = representative(structure, gold)
+    losses = structure.level().augment(gold, cost).advantage(structure.argmax(), anchor)
+    losses = settle(not_negative(losses), structure, forbidden)
     return reduce(losses, structure, gold, weight, reduction)

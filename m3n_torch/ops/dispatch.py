@@ -23,6 +23,7 @@ FIRST_PROCESS = os.getpid()
 """Noted on import, long before a backend loads, so that backends can recognise a forked child."""
 
 _LIBRARY = torch.library.Library("m3n", "FRAGMENT")
+_under_torch_func = torch._C._are_functorch_transforms_active
 _ORDINARY = (Tensor, torch.nn.Parameter)
 
 
@@ -37,6 +38,22 @@ def _has_triton(device: torch.device) -> bool:
     # Triton supports NVIDIA cards from compute capability 8.0.
     recent = torch.version.hip is None and torch.cuda.get_device_capability(device) >= (8, 0)
     return recent and importlib.util.find_spec("triton") is not None
+
+
+def is_eager(scores: Tensor) -> bool:
+    """Whether the scores hold real numbers, and nothing is recording what is done with them."""
+    traced = torch.compiler.is_compiling() or torch._C._is_tracing() or _under_torch_func()
+    return not traced and type(scores) in _ORDINARY and not scores.is_meta
+
+
+def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """``function.apply`` without its slow Python wrapper, which only serves ``torch.func``."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+
+@functools.cache
+def load_backend(package: str, backend: Backend) -> Any:
+    return importlib.import_module(f"{package}.{BACKENDS[backend]}")
 
 
 def define(
@@ -55,20 +72,18 @@ def define(
         schema: the name and signature, as ``torch.library`` spells them.
         zeros: returns zeros shaped like the results. That is also the answer for empty scores.
         gather: turns the flat arguments that follow ``backend`` into those of the backends.
-        plain: the plain-torch function. Exports trace it, and autograd differentiates it when the
-            op has no ``backward``, which is how a second derivative passes through a gradient op.
+        plain: the plain-torch function. Exports and ``torch.func`` trace it. Autograd
+            differentiates it if the op has no ``backward``, which is how a second derivative passes
+            through a gradient op.
         save: ``save(ctx, inputs, output)`` keeps what ``backward(ctx, *gradients)`` needs.
     """
     name = plain.__name__
 
-    @functools.cache
-    def implementation(backend: Backend) -> Callable[..., Any]:
-        module = importlib.import_module(f"{package}.{BACKENDS[backend]}")
-        return getattr(module, name)
-
     def run(backend: Backend | None, scores: Tensor, *rest: Any) -> Any:
-        function = implementation(backend or default_backend(scores)) if scores.numel() else zeros
-        return function(*gather(scores, *rest))
+        if not scores.numel():
+            return zeros(*gather(scores, *rest))
+        module = load_backend(package, backend or default_backend(scores))
+        return getattr(module, name)(*gather(scores, *rest))
 
     qualified = _LIBRARY.define(schema)
     _LIBRARY.impl(qualified, run, "CompositeExplicitAutograd")
@@ -88,14 +103,15 @@ def define(
             return output
 
         methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-        with_gradient = type(qualified, (torch.autograd.Function,), methods).apply  # type: ignore[attr-defined]
+        with_gradient = direct_apply(type(qualified, (torch.autograd.Function,), methods))
 
     def call(backend: Backend | None, scores: Tensor, *rest: Any) -> Any:
-        if torch.compiler.is_exporting():
-            return plain(*gather(scores, *rest))
-        traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
-        if traced or type(scores) not in _ORDINARY or scores.is_meta:
-            return operator(backend, scores, *rest)
-        return (with_gradient if torch.is_grad_enabled() else run)(backend, scores, *rest)
+        if is_eager(scores):
+            return (with_gradient if torch.is_grad_enabled() else run)(backend, scores, *rest)
+        if torch.compiler.is_exporting() or (
+            not torch.compiler.is_compiling() and _under_torch_func()
+        ):
+            return differentiate_plain(backend, scores, *rest)
+        return operator(backend, scores, *rest)
 
     return call

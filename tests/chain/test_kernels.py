@@ -73,6 +73,7 @@ def test_skipping_rows_changes_nothing(scheme, peak, kernel):
         problem.chain(name, constraints=constraints) for name in (kernel.backend, "torch")
     )
     assert torch.equal(ours.argmax(), plain.argmax())
+    assert torch.equal(ours.topk(12)[1], plain.topk(12)[1])
     assert torch.equal(ours.max_marginals(), plain.max_marginals())
 
 

@@ -1,6 +1,8 @@
 """Every loss with every cost, against its formula summed over all labelings."""
 
+import math
 from functools import partial
+from itertools import pairwise
 from math import inf
 
 import pytest
@@ -107,6 +109,65 @@ LOSSES = {
     "pointwise_exp": (m3n.pointwise_exp_loss, pointwise(soft, torch.exp), ["none"]),
     "pointwise_hinge": (m3n.pointwise_hinge_loss, pointwise(torch.max), ["hamming", "weighted"]),
 }
+
+
+@pytest.mark.parametrize("loss", [m3n.hinge_loss, m3n.log_loss, m3n.pointwise_log_loss])
+def test_reductions_and_weights(loss, target):
+    for seed in seeds(target, 6):
+        dtype, tolerance = precision(seed)
+        problem = random_problem(seed).to(target.device, dtype)
+        leaves = problem.leaves()
+        weight = problem.unary.new_tensor([2.0, 0.0, 0.5]) if seed % 4 == 2 else None
+        for reduction, divisor in {"sum": 1, "mean": 3, "token_mean": problem.kept().sum()}.items():
+            each = loss(problem.chain(target.backend), problem.gold, reduction="none")
+            expected = (each if weight is None else each * weight).sum() / divisor
+            chain = problem.chain(target.backend)
+            actual = loss(chain, problem.gold, weight=weight, reduction=reduction)
+            assert_same(actual, leaves, expected, leaves, tolerance)
+
+
+def test_a_weight_of_zero_leaves_a_broken_example_out():
+    problem = random_problem(0, holes=False)
+    with torch.no_grad():
+        problem.unary[0], problem.unary[1] = torch.nan, -inf
+    value = m3n.log_loss(problem.chain(), problem.gold, weight=torch.tensor([0, 0, 3]))
+    expected = m3n.log_loss(problem.chain(), problem.gold, reduction="none")[2]
+    assert_same(value, problem.leaves(), expected, problem.leaves(), 1e-12)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_known_equalities_and_bounds(seed):
+    problem = random_problem(seed, (4, 9, 5))
+    chain, lengths = problem.chain(), problem.kept().sum(1)
+
+    def of(loss, gold=problem.gold, **options):
+        return loss(chain, gold, reduction="none", **options).detach()
+
+    def ordered(*values):
+        return all((low <= high + 1e-9).all() for low, high in pairwise(values))
+
+    errors = ((chain.argmax() != problem.gold) & problem.kept()).sum(1)
+    hinge, log, hamming = of(m3n.hinge_loss), of(m3n.log_loss), costs.Hamming()
+    assert ordered(errors, hinge, of(m3n.log_loss, cost=hamming))
+    assert ordered(errors, of(m3n.hinge_loss, rescale="slack"))
+    assert ordered(errors, of(m3n.pointwise_hinge_loss))
+    assert ordered(errors.clamp(max=1), of(m3n.hinge_loss, cost=costs.ZeroOne()), hinge)
+    assert ordered(of(m3n.perceptron_loss), log, of(m3n.exp_loss))
+    assert ordered(of(m3n.pointwise_log_loss) + lengths, of(m3n.pointwise_exp_loss))
+    for temperature in (1.0, 0.1, 1e-3, 0.0):
+        smooth = of(m3n.log_loss, cost=hamming, temperature=temperature)
+        assert ordered(hinge, smooth, hinge + temperature * lengths * math.log(5))
+    torch.testing.assert_close(of(m3n.exp_loss), log.expm1())
+    torch.testing.assert_close(of(m3n.perceptron_loss), of(m3n.hinge_loss, cost=None))
+    one_hot = problem.gold.unsqueeze(2) == torch.arange(5)
+    for loss, _, _ in LOSSES.values():
+        torch.testing.assert_close(of(loss, one_hot), of(loss))
+
+
+def test_the_zero_one_log_loss_keeps_odds_too_small_for_a_probability():
+    chain = m3n.Chain(torch.tensor([[[0.5, 0.0]]]), torch.zeros(2, 2))
+    value = m3n.log_loss(chain, torch.tensor([[0]]), cost=costs.ZeroOne(), temperature=1e-3)
+    assert value.item() == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize("partial_labels", [False, True], ids=["labels", "candidates"])

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+import torch.utils.checkpoint
 from torch._dynamo.testing import CompileCounterWithBackend
 
 import m3n_torch as m3n
@@ -91,6 +92,21 @@ def test_modes_strides_and_the_meta_device(name):
     result = CALLS[name](meta.chain(), meta.gold)
     assert (result.shape, result.dtype, result.is_meta) == (expected.shape, expected.dtype, True)
     assert gradients(result.sum(), meta.leaves())[0].shape == problem.unary.shape
+
+
+@pytest.mark.parametrize("loss", [m3n.hinge_loss, m3n.log_loss])
+def test_torch_func_and_checkpointing(loss):
+    problem = random_problem(3, holes=True)
+
+    def function(unary, transition):
+        return loss(m3n.Chain(unary, transition, mask=problem.mask), problem.gold)
+
+    inputs = problem.unary, problem.transition
+    expected = gradients(function(*inputs), inputs)
+    torch.testing.assert_close(torch.func.grad(function, (0, 1))(*inputs), expected)
+    value = torch.utils.checkpoint.checkpoint(function, *inputs, use_reentrant=False)
+    for _ in range(2):
+        torch.testing.assert_close(gradients(value, inputs, retain_graph=True), expected)
 
 
 def test_results_may_be_changed_in_place_before_backward():

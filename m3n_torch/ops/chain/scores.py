@@ -8,6 +8,8 @@ from torch import Tensor
 Keep = Literal["nothing", "messages", "entropies"]
 Gradients = tuple[Tensor, Tensor, Tensor, Tensor]
 """For the unary, transition, start and end scores. The last two are ``[K]`` even when absent."""
+Summing = tuple[float, bool, int]
+"""For a loss summed over the batch: the margin, whether it is smooth, and what to divide by."""
 
 
 class Scores(NamedTuple):
@@ -66,3 +68,17 @@ def matrix_index(transition: Tensor, into: Tensor) -> tuple[Tensor, ...]:
 def per_position(transition: Tensor) -> Tensor:
     """Transitions as a view that broadcasts to ``[B, T-1, K, K]``."""
     return transition.unsqueeze(1) if transition.dim() == 3 else transition
+
+
+def onward_scores(scores: Scores, labels: Tensor, following: Tensor) -> Tensor:
+    """``[B, T, K]``: the score of going from each label to ``labels`` at the next kept position.
+
+    At the last kept position that is the end score. ``following`` is :func:`next_kept`.
+    """
+    _, length, num_labels = scores.unary.shape
+    onward = scores.boundaries()[1].expand_as(scores.unary)
+    if length > 1:
+        target = labels.gather(1, following.clamp(max=length - 1)).clamp(0, num_labels - 1)
+        columns = scores.transition.mT[*matrix_index(scores.transition, following), target]
+        onward = torch.where((following < length).unsqueeze(2), columns, onward)
+    return onward

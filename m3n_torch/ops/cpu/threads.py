@@ -13,6 +13,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from m3n_torch.ops.cpu.cache import compile_cached
 from m3n_torch.ops.dispatch import FIRST_PROCESS
 
 SETUP = -1
@@ -23,43 +24,29 @@ FINISH = -2
 MIN_PARALLEL_CYCLES = 60_000
 """Below this much work per thread, waking it costs more than it saves."""
 
+_POOL_SIZE: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 # Numba's fallback thread pool aborts the process if two Python threads enter it at once.
 _pool_in_use = threading.Lock()
 
 
-def worker_count(tasks: int, cycles: int) -> int:
-    """How many threads to plan scratch memory for, given an estimate of the work."""
-    if cycles < 2 * MIN_PARALLEL_CYCLES or os.getpid() != FIRST_PROCESS:
-        # GNU OpenMP does not survive a fork, such as that of a DataLoader worker.
-        return 1
-    return min(tasks, _team_size(), cycles // MIN_PARALLEL_CYCLES)
+def worker_count(tasks: int, cycles: int, threads: int) -> int:
+    """How many of ``threads`` are worth using, given an estimate of the work."""
+    return max(1, min(tasks, threads, _POOL_SIZE, cycles // MIN_PARALLEL_CYCLES))
 
 
 def run_tasks(kernel: int, job: bytes, tasks: int, workers: int) -> bool:
     """Call ``kernel(job, task, worker)`` for each task, and tell if every call returned True."""
-    if workers == 1 or not _pool_in_use.acquire(blocking=False):
+    # GNU OpenMP does not survive a fork, such as that of a DataLoader worker.
+    if workers == 1 or os.getpid() != FIRST_PROCESS or not _pool_in_use.acquire(blocking=False):
         return _serial()(kernel, job, tasks) == 0
     try:
         run = _parallel()
         # A team of torch's size lets OpenMP reuse torch's threads rather than start others.
-        numba.set_num_threads(_team_size())
+        numba.set_num_threads(min(torch.get_num_threads(), _POOL_SIZE))
         claimed = ctypes.c_int64(0)
         return run(kernel, job, tasks, workers, ctypes.addressof(claimed)) == 0
     finally:
         _pool_in_use.release()
-
-
-def _team_size() -> int:
-    return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
-
-
-def compile_cached(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
-    """A C function that is kept on disk: beside the source, or else in the user's cache folder."""
-    try:
-        return numba.cfunc(signature, cache=True, **options)(function)
-    except (RuntimeError, OSError):
-        # Neither place can be written, or the disk is full.
-        return numba.cfunc(signature, **options)(function)
 
 
 @intrinsic

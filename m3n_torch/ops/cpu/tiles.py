@@ -14,9 +14,9 @@ from numba.core import cgutils, types
 from numba.extending import lower_builtin, type_callable
 
 from m3n_torch.ops.cpu import registers
-from m3n_torch.ops.cpu.functions import primitive
+from m3n_torch.ops.cpu.functions import inline, primitive
 from m3n_torch.ops.cpu.registers import Builder, Register
-from m3n_torch.ops.cpu.types import PointerType, TileType
+from m3n_torch.ops.cpu.types import Pointer, PointerType, TileType
 
 
 def _split(builder: Builder, tile: TileType, value: Any) -> list[Register]:
@@ -137,6 +137,17 @@ def width(pointer: PointerType) -> Any:
 
 
 @primitive
+def _extent(pointer: PointerType, count: types.Integer) -> Any:
+    return types.int64, lambda builder, _, count: count.type(1) if pointer.single else count
+
+
+@inline
+def tiles(pointer: Pointer, count: int) -> range:
+    """Where each tile of a row of K numbers starts."""
+    return range(0, _extent(pointer, count), width(pointer))
+
+
+@primitive
 def full(pointer: PointerType, number: types.Float) -> Any:
     """A tile of the kind that the pointer loads, with the number in every lane."""
     tile = pointer.tile
@@ -153,14 +164,16 @@ def _lane_tests(builder: Builder, tile: TileType, relation: str, index: Any) -> 
 
 
 @primitive
-def all_but(pointer: PointerType, lane: types.Integer, number: types.Float) -> Any:
-    """Like :func:`full`, but with 0 in one lane, which may lie outside the tile."""
+def one_lane(
+    pointer: PointerType, lane: types.Integer, there: types.Float, rest: types.Float
+) -> Any:
+    """Like :func:`full`, but with another number in one lane, which may lie outside the tile."""
     tile = pointer.tile
 
-    def emit(builder: Builder, _: Any, lane: Any, number: Any) -> Any:
-        value, zero = _split(builder, tile, number)[0], registers.constant(tile.register, 0.0)
+    def emit(builder: Builder, _: Any, lane: Any, *numbers: Any) -> Any:
+        choices = [_split(builder, tile, number)[0] for number in numbers]
         tests = _lane_tests(builder, tile, "==", lane)
-        return cgutils.pack_array(builder, [builder.select(test, zero, value) for test in tests])
+        return cgutils.pack_array(builder, [builder.select(test, *choices) for test in tests])
 
     return tile, emit
 

@@ -39,16 +39,19 @@ class _TileModel(models.PrimitiveModel):
 
 
 class PointerType(types.CPointer):
-    """``registers`` is the size of the tiles that are loaded through the pointer."""
+    """``registers`` is the size of the tiles that are loaded through the pointer.
 
-    def __init__(self, dtype: types.Type, registers: int = 1) -> None:
-        self.registers = registers
+    ``single`` promises that one tile holds a whole row, which lets LLVM drop the loops over tiles.
+    """
+
+    def __init__(self, dtype: types.Type, registers: int = 1, single: bool = False) -> None:
+        self.registers, self.single = registers, single
         super().__init__(dtype)
-        self.name = f"pointer({dtype} x {registers})"
+        self.name = f"pointer({dtype} x {registers}, {single=})"
 
     @property
-    def key(self) -> tuple[types.Type, int]:
-        return self.dtype, self.registers
+    def key(self) -> tuple[types.Type, int, bool]:
+        return self.dtype, self.registers, self.single
 
     @property
     def tile(self) -> TileType:

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from m3n_torch.core import IGNORE, Constraints, Structure
-from m3n_torch.core.costs import PartCost, is_plain_hamming
+from m3n_torch.core.costs import Cost, PartCost, is_plain_hamming
 from m3n_torch.core.labels import accepted_labels, check_labels
 from m3n_torch.core.numerics import carry_nan
 from m3n_torch.ops import chain as ops
+from m3n_torch.ops.chain import ranking, summed
 from m3n_torch.ops.dispatch import Backend
-from m3n_torch.structures.chain import arguments, posterior, ranking, transforms
+from m3n_torch.structures.chain import arguments, posterior, transforms
 from m3n_torch.structures.chain.posterior import Posterior
 
 MAX_ERROR_COUNT_ENTRIES = 2**30
@@ -106,8 +107,8 @@ class Chain(Structure):
         Slots past the number that exist hold ``-inf`` and -100. O(kBTK) more time and memory.
         """
         arguments.check_count("k", k)
-        labelings, exists = ranking.best_labelings(self.scores, self.backend, k)
-        scores = self.score(labelings).T.masked_fill(~exists, -inf)
+        labelings, regrets = ranking.best_labelings(self.scores, self.backend, k)
+        scores = self.score(labelings).T.masked_fill(regrets == inf, -inf)
         # Two labelings closer than the rounding of their sums must still come out in order.
         disorder = (scores - scores.cummin(1).values).detach().nan_to_num(0.0, 0.0, 0.0)
         return carry_nan(scores - disorder, self.max()), labelings
@@ -133,7 +134,7 @@ class Chain(Structure):
 
     def edge_marginals(self) -> Tensor:
         """``[B, T-1, K, K]``: the probability of each pair on the edge into positions 1 to T-1."""
-        return Posterior.of(self.scores, self.backend).edge_marginals()
+        return Posterior.of(self.scores, self.backend, keep="messages").edge_marginals()
 
     def entropy(self) -> Tensor:
         """The entropy of ``P`` in nats, ``[B]``; 0 if no labeling is allowed."""
@@ -197,13 +198,21 @@ class Chain(Structure):
         if cost is not None and not is_plain_hamming(cost):
             return self.level().augment(gold, cost).violation(gold, None, temperature)
         margin = 0.0 if cost is None else 1.0
-        if temperature == 0:
-            return ops.best_path(self.backend, *self.scores, gold, margin)[0]
-        if temperature == 1:
-            return ops.sweep(self.backend, *self.scores, gold, margin, True, "nothing")[0]
+        if temperature in (0, 1):
+            return summed.violation(self.backend, self.scores, gold, margin, temperature == 1)
         scores = self.level().scale(1 / temperature).scores
-        value = ops.sweep(self.backend, *scores, gold, margin / temperature, True, "nothing")[0]
-        return temperature * value
+        return temperature * summed.violation(
+            self.backend, scores, gold, margin / temperature, True
+        )
+
+    def summed_violation(
+        self, gold: Tensor, cost: Cost | None, temperature: float, mean: bool
+    ) -> Tensor | None:
+        if temperature not in (0, 1) or not (cost is None or is_plain_hamming(cost)):
+            return None
+        gold = arguments.read_labels("gold", gold, self.scores)
+        margin, smooth = 0.0 if cost is None else 1.0, temperature == 1
+        return summed.summed_violation(self.backend, self.scores, gold, margin, smooth, mean)
 
     def best_candidate(self, candidates: Tensor) -> Tensor:
         return self.restrict(candidates).argmax().clamp(min=0)

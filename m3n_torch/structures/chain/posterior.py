@@ -9,7 +9,14 @@ from torch import Tensor
 from m3n_torch.core import numerics
 from m3n_torch.core.numerics import carry_nan, log_softmax, logsumexp, peak, softplus
 from m3n_torch.ops import chain as ops
-from m3n_torch.ops.chain.scores import Keep, Scores, last_kept, next_kept, per_position
+from m3n_torch.ops.chain.scores import (
+    Keep,
+    Scores,
+    last_kept,
+    next_kept,
+    onward_scores,
+    per_position,
+)
 from m3n_torch.ops.dispatch import Backend
 from m3n_torch.structures.chain import transforms
 
@@ -54,13 +61,15 @@ class Posterior(NamedTuple):
         return self._finish(result.masked_fill(self.through == -inf, -inf), -inf)
 
     def edge_marginals(self) -> Tensor:
+        """Each label's marginal, shared out by the terms of its message. Needs the messages."""
         kept = self.scores.kept()
-        linked = transforms.has_previous(kept)[:, :, None, None]
+        linked = transforms.has_previous(kept).unsqueeze(2)
+        messages = self.incoming.nan_to_num(0.0, 0.0, 0.0)
+        share = torch.where(linked, (self.log_marginals() - messages)[:, 1:], -inf)
         transition = per_position(self.scores.transition)
-        transition = (transition - peak(transition, (-2, -1))).nan_to_num(0.0, 0.0, -inf)
-        options = transforms.at_previous(self.prefix, kept).unsqueeze(3) + transition
-        before = log_softmax(options, 2).exp()
-        return torch.where(linked, before * self.marginals()[:, 1:].unsqueeze(2), 0)
+        transition = (transition - peak(transition, (-2, -1))).nan_to_num(-inf, -inf, -inf)
+        terms = transforms.at_previous(self.prefix, kept).unsqueeze(3) + transition
+        return terms.add_(share.unsqueeze(2)).exp_()
 
     def entropy(self) -> Tensor:
         """The chain rule from the right: the last label, then each given the one after it."""
@@ -73,7 +82,7 @@ class Posterior(NamedTuple):
     def span_log_probability(self, labels: Tensor, inside: Tensor) -> Tensor:
         """``inside [..., B, T]`` marks the kept positions of each span."""
         following = next_kept(self.scores.kept())
-        onward = transforms.onward_scores(self.scores, labels, following)
+        onward = onward_scores(self.scores, labels, following)
         onward = (onward - peak(onward)).nan_to_num(0.0, 0.0, -inf)
         index = labels.clamp(0, onward.shape[2] - 1).unsqueeze(2)
         given_next = log_softmax(self.prefix + onward).gather(2, index).squeeze(2)

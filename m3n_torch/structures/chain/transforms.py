@@ -50,10 +50,13 @@ def augment(scores: Scores, gold: Tensor, cost: PartCost) -> Scores:
     if cost.edge is not None:
         check_pairwise_shape("the edge cost", cost.edge, unary.shape)
         accepted, kept = accepted_labels(gold, unary.shape[2]), scores.kept()
-        free = at_previous(accepted, kept).unsqueeze(3) & accepted[:, 1:].unsqueeze(2)
-        charged = has_previous(kept)[:, :, None, None] & ~free
-        edge_cost = torch.where(charged, per_position(like(cost.edge, unary)), 0)
-        transition = per_position(transition) + checked_cost(edge_cost)
+        unused = ~has_previous(kept).unsqueeze(2)
+        before, after = at_previous(accepted, kept) | unused, accepted[:, 1:] | unused
+        edge = like(cost.edge, unary)
+        # Per-step costs may hold anything in the padding; the others are checked while small.
+        checked_cost(torch.where(unused.unsqueeze(3), 0, edge) if edge.dim() == 4 else edge)
+        edge = torch.where(before.unsqueeze(3) & after.unsqueeze(2), 0, per_position(edge))
+        transition = edge.add_(per_position(transition))
     return Scores(unary + cost.per_label(gold, unary), transition, start, end, mask)
 
 
@@ -95,17 +98,3 @@ def at_previous(values: Tensor, kept: Tensor) -> Tensor:
 def has_previous(kept: Tensor) -> Tensor:
     """Boolean ``[B, T-1]``: whether an edge leads into each of positions 1 to T-1."""
     return (kept & ~first_kept(kept))[:, 1:]
-
-
-def onward_scores(scores: Scores, labels: Tensor, following: Tensor) -> Tensor:
-    """``[B, T, K]``: the score of going from each label to ``labels`` at the next kept position.
-
-    At the last kept position that is the end score. ``following`` is :func:`next_kept`.
-    """
-    _, length, num_labels = scores.unary.shape
-    onward = scores.boundaries()[1].expand_as(scores.unary)
-    if length > 1:
-        target = labels.gather(1, following.clamp(max=length - 1)).clamp(0, num_labels - 1)
-        columns = scores.transition.mT[*matrix_index(scores.transition, following), target]
-        onward = torch.where((following < length).unsqueeze(2), columns, onward)
-    return onward

@@ -20,6 +20,7 @@ from m3n_torch.ops.cpu.tiles import (
     multiply_add,
     smallest_trusted,
     store,
+    tiles,
     width,
     zero_below,
 )
@@ -87,7 +88,7 @@ def hand_back_column(
     weight, mean = spread(options, count, top)
     # An option's pull on the entropy is -share * (its score less the mean score).
     flat, slope = (gradient + entropy_gradient * mean) / weight, -entropy_gradient / weight
-    for first in range(0, count, size):
+    for first in tiles(work.own, count):
         below = maximum(load(options + first) - top, BELOW_ANY_EXP)
         flow = exp(below) * multiply_add(below, slope, full(options, flat))
         store(work.handed + first, load(work.handed + first) + flow)
@@ -104,11 +105,11 @@ def hand_back_product(
     sum to 1 and no error builds up along the chain.
     """
     size, ratios = width(prefix), work.block_ratios + slot * work.padded
-    for first in range(0, count, size):
+    for first in tiles(work.own, count):
         weights = exp(load_first(prefix + first, count - first, -inf))
         store(work.weights + first, weights)
         store(work.block_weights + first * BLOCK + slot * size, weights)
-    for first in range(0, count, size):
+    for first in tiles(work.own, count):
         products = rows.weighted_sum(table.exp_rows + first * count, work.weights, 1, count)
         quotients = load(work.own + first) / products
         store(ratios + first, zero_below(quotients, products, smallest_trusted(products)))
@@ -120,7 +121,7 @@ def hand_back_product(
             hand_back_column(
                 work, prefix, column, column_sums, count, count, 1, 0.0 + work.own[label], 0.0, unit
             )
-    for first in range(0, count, size):
+    for first in tiles(work.own, count):
         pulls = rows.weighted_sum(table.exp_columns + first * count, ratios, 1, count)
         handed = multiply_add(pulls, load(work.weights + first), load(work.handed + first))
         store(work.handed + first, handed)
@@ -130,7 +131,7 @@ def hand_back_product(
 def add_block(work: Work, table: Table, sums: Pointer, count: int, steps: int, unit: float) -> None:
     """Add the transition gradients of the collected steps to ``sums``, transposed and in panels."""
     size = width(sums)
-    for first in range(0, count, size):
+    for first in tiles(work.own, count):
         weights = work.block_weights + first * BLOCK
         for label in range(count):
             at = first * count + label * size

@@ -7,11 +7,27 @@ from m3n_torch.core.labels import IGNORE
 from m3n_torch.ops.chain.cpu import rows
 from m3n_torch.ops.chain.cpu.forward import SPARE_ROWS, Target, forward, prepare
 from m3n_torch.ops.chain.cpu.paths import path_value
-from m3n_torch.ops.chain.cpu.table import Scratch, Table, find_column, find_table, load_peak
-from m3n_torch.ops.chain.cpu.view import Chains, is_kept, labels_fit, matrix_offset, row_offset
+from m3n_torch.ops.chain.cpu.table import (
+    Scratch,
+    Table,
+    find_column,
+    find_table,
+    find_workspace,
+    load_peak,
+)
+from m3n_torch.ops.chain.cpu.view import (
+    Chains,
+    Sum,
+    is_kept,
+    labels_fit,
+    matrix_offset,
+    row_offset,
+    write_sum,
+)
 from m3n_torch.ops.cpu.functions import inline
 from m3n_torch.ops.cpu.kernel import Integers, Reals, kernel
-from m3n_torch.ops.cpu.tiles import exp, load, store, width
+from m3n_torch.ops.cpu.threads import FINISH
+from m3n_torch.ops.cpu.tiles import exp, load, store, tiles
 from m3n_torch.ops.cpu.types import Pointer, present
 
 
@@ -63,7 +79,7 @@ def column_into(table: Table, chains: Chains, b: int, t: int, label: int) -> Poi
 @inline
 def _draw(options: Pointer, count: int, top: float, uniform: float) -> int:
     left = uniform * rows.exp_sum(options, count, top)
-    for first in range(0, count, width(options)):
+    for first in tiles(options, count):
         store(options + first, exp(load(options + first) - top))
     # Rounding must never lead to a label of weight 0: take the last possible one not passed.
     chosen = 0
@@ -79,17 +95,20 @@ class ViterbiJob(NamedTuple):
     target: Target
     value: Reals
     labels: Integers
+    summed: Sum
 
 
 @kernel(ViterbiJob)
 def viterbi(jobs: Pointer, b: int, worker: int) -> bool:
-    chains, scratch, target, value, labels = jobs[0]
+    chains, scratch, target, value, labels, summed = jobs[0]
+    if b == FINISH:
+        write_sum(summed, value, chains.batch)
     table, padded = find_table(chains, scratch, worker), scratch.padded
     if not prepare(table, chains, scratch, b, None):
         return True
     if not labels_fit(chains, target.gold, b):
         return False
-    spare = scratch.workspaces + worker * scratch.workspace_size
+    spare = find_workspace(scratch, worker)
     total, has_gold = forward(chains, table, padded, spare, b, target, None), present(target.gold)
     if total > -inf:
         walk(chains, table, spare, b, spare + SPARE_ROWS * padded, padded, labels, None)
@@ -118,7 +137,7 @@ def walk_many(jobs: Pointer, b: int, worker: int) -> bool:
     chains, scratch, prefix, fixed, noise, walks, labels = jobs[0]
     table = find_table(chains, scratch, worker)
     if prepare(table, chains, scratch, b, None):
-        options = scratch.workspaces + worker * scratch.workspace_size
+        options = find_workspace(scratch, worker)
         prefixes = prefix + row_offset(chains, b, 0)
         for index in range(walks):
             offset = index * chains.batch * chains.length

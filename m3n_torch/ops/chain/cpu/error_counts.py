@@ -8,11 +8,11 @@ from m3n_torch.ops.chain.cpu import rows
 from m3n_torch.ops.chain.cpu.decode import column_into
 from m3n_torch.ops.chain.cpu.forward import load_matrix, prepare
 from m3n_torch.ops.chain.cpu.max_step import max_step
-from m3n_torch.ops.chain.cpu.table import Scratch, Table, find_table
+from m3n_torch.ops.chain.cpu.table import Scratch, Table, find_table, find_workspace
 from m3n_torch.ops.chain.cpu.view import Chains, fill, is_kept, matrix_offset, row_offset
 from m3n_torch.ops.cpu.functions import inline
 from m3n_torch.ops.cpu.kernel import Flags, Integers, Reals, kernel
-from m3n_torch.ops.cpu.tiles import full, largest, load, maximum, store, width
+from m3n_torch.ops.cpu.tiles import full, largest, load, maximum, store, tiles
 from m3n_torch.ops.cpu.types import Pointer, as_integers
 
 
@@ -35,7 +35,7 @@ def count_errors(jobs: Pointer, b: int, worker: int) -> bool:
     chains, scratch = job.chains, job.scratch
     table = find_table(chains, scratch, worker)
     if prepare(table, chains, scratch, b, None):
-        spare = scratch.workspaces + worker * scratch.workspace_size
+        spare = find_workspace(scratch, worker)
         _walk(job, table, spare, b, _extend(job, table, spare, b))
     return True
 
@@ -74,7 +74,7 @@ def _extend(job: CountJob, table: Table, spare: Pointer, b: int) -> int:
             if steps:
                 depth = max_step(message, before + errors * padded, table, chains, depth)
             same, more = after + errors * padded, after + (errors + 1) * padded
-            for first in range(0, count, width(spare)):
+            for first in tiles(spare, count):
                 incoming = load((message if steps else table.start) + first)
                 right, wrong = incoming + load(if_right + first), incoming + load(if_wrong + first)
                 store(same + first, maximum(load(same + first), right))
@@ -98,7 +98,7 @@ def _walk(job: CountJob, table: Table, spare: Pointer, b: int, steps: int) -> No
         last = _prefixes(spare, steps, padded) + errors * padded
         below_best[errors] = rows.add_up(spare, last, table.end, 1, count) if steps else 0.0
         errors_left[errors] = errors
-    best = rows.peak(below_best, length + 1)
+    best = rows.long_peak(below_best, length + 1)
     for errors in range(length + 1):
         below_best[errors] -= best
         fill(labels + errors * stack, length, IGNORE)

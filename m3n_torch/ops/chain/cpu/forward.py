@@ -28,7 +28,16 @@ from m3n_torch.ops.chain.cpu.view import (
 from m3n_torch.ops.cpu.functions import inline, subroutine
 from m3n_torch.ops.cpu.kernel import Integers, Reals
 from m3n_torch.ops.cpu.threads import SETUP
-from m3n_torch.ops.cpu.tiles import all_but, full, largest, load, load_first, maximum, store, width
+from m3n_torch.ops.cpu.tiles import (
+    full,
+    largest,
+    load,
+    load_first,
+    maximum,
+    one_lane,
+    store,
+    tiles,
+)
 from m3n_torch.ops.cpu.types import Pointer, present
 
 SPARE_ROWS = 3
@@ -81,23 +90,22 @@ def prepare(
 
 @inline
 def absorb(
-    prefix: Pointer, message: Pointer, unary: Pointer, count: int, gold: int, margin: float
+    prefix: Pointer,
+    message: Pointer,
+    unary: Pointer,
+    count: int,
+    gold: int,
+    margin: float,
+    shift: float,
 ) -> tuple[float, float]:
-    """Set ``prefix`` to ``message + unary + cost``, levelled.
-
-    Returns the two things that were subtracted: the unary peak, and the shift that came after.
-    """
-    size, unary_peak, tops = width(prefix), rows.peak(unary, count), full(prefix, -inf)
-    for first in range(0, count, size):
+    """Set ``prefix = message + (unary - its peak) + cost - shift``. Returns both rows' peaks."""
+    unary_peak, tops = rows.peak(unary, count), full(prefix, -inf)
+    for first in tiles(prefix, count):
         own = load_first(unary + first, count - first, -inf) - unary_peak
-        tile = load(message + first) + (own + all_but(prefix, gold - first, margin))
+        tile = load(message + first) + (own + one_lane(prefix, gold - first, 0.0, margin) - shift)
         store(prefix + first, tile)
         tops = maximum(tops, tile)
-    shift = largest(tops)
-    if shift > -inf:
-        for first in range(0, count, size):
-            store(prefix + first, load(prefix + first) - shift)
-    return unary_peak, shift
+    return unary_peak, largest(tops)
 
 
 @inline
@@ -120,7 +128,7 @@ def forward(
     prefix = history = spare + SPARE_ROWS * padded
     total, depth, gold, previous_gold, previous = 0.0, 0.0, 0, 0, NOWHERE
     has_gold = present(target.gold)
-    forbidden = False
+    shift, forbidden = 0.0, False
     for t in range(chains.length):
         if not is_kept(chains, b, t):
             continue
@@ -139,11 +147,18 @@ def forward(
         if record is None:
             prefix = history + t * padded
         margin = target.margin if has_gold else 0.0
-        unary_peak, shift = absorb(prefix, incoming, chains.unary + offset, count, gold, margin)
+        unary_peak, top = absorb(
+            prefix, incoming, chains.unary + offset, count, gold, margin, shift
+        )
         if unary_peak == inf or incoming_peak == inf:
             return nan
-        total += shift
-        if record is not None:
+        total += top
+        if record is None:
+            # Viterbi takes the peak off one step late, so that the next step need not wait for it.
+            shift = top if top > -inf else 0.0
+        else:
+            for first in tiles(prefix, count):
+                store(prefix + first, load(prefix + first) - (top if top > -inf else 0.0))
             rows.write(record.prefix + offset, prefix, count, 1.0)
             if present(record.messages):
                 rows.write(record.messages + offset, incoming, count, 1.0)

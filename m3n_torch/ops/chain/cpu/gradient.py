@@ -1,7 +1,8 @@
 """The kernel for the gradient of a sweep.
 
-A task is a group of examples with its own sums for the shared gradients. The groups do not depend
-on the number of threads, so neither does the result.
+A task is a group of examples with its own sums for the shared gradients: the matrix, transposed and
+in panels, then start and end. The groups do not depend on the number of threads, so neither does
+the result.
 """
 
 from math import inf, isfinite, isnan
@@ -21,6 +22,7 @@ from m3n_torch.ops.chain.cpu.table import (
     Scratch,
     Table,
     find_table,
+    find_workspace,
     load_boundaries,
     load_columns,
     load_peak,
@@ -29,7 +31,9 @@ from m3n_torch.ops.chain.cpu.table import (
 from m3n_torch.ops.chain.cpu.view import (
     NOWHERE,
     Chains,
+    Sum,
     fill,
+    gradient_of,
     is_kept,
     is_shared,
     kept_before,
@@ -40,7 +44,17 @@ from m3n_torch.ops.chain.cpu.view import (
 from m3n_torch.ops.cpu.functions import inline, subroutine
 from m3n_torch.ops.cpu.kernel import Integers, Reals, kernel
 from m3n_torch.ops.cpu.threads import FINISH, SETUP
-from m3n_torch.ops.cpu.tiles import full, largest, load, load_first, maximum, minimum, store, width
+from m3n_torch.ops.cpu.tiles import (
+    full,
+    largest,
+    load,
+    load_first,
+    maximum,
+    minimum,
+    store,
+    tiles,
+    width,
+)
 from m3n_torch.ops.cpu.types import Pointer, present
 
 
@@ -61,9 +75,8 @@ class GradientJob(NamedTuple):
     prefix: Reals
     smooth: int
     upstream: Upstream
-    gradients: Gradients  # the transition's is all zeros unless it is shared
-    group_sums: Reals  # per group: the matrix, transposed and in panels, then start and end
-    groups: int
+    summed: Sum
+    gradients: Gradients
 
 
 @kernel(GradientJob)
@@ -80,13 +93,13 @@ def differentiate_sweep(jobs: Pointer, group: int, worker: int) -> bool:
             _load_matrix(job, table, chains.transition)
     if group == SETUP:
         return True
-    work = find_work(scratch.workspaces + worker * scratch.workspace_size, scratch.padded)
-    sums = job.group_sums + group * size
+    work = find_work(find_workspace(scratch, worker), scratch.padded)
+    sums = scratch.memory + scratch.sums_start + group * size
     fill(sums, size, 0.0)
-    for b in range(group, chains.batch, job.groups):
+    for b in range(group, chains.batch, job.scratch.tasks):
         if not labels_fit(chains, job.gold, b):
             return False
-        weight = job.upstream.value[b] if present(job.upstream.value) else 0.0
+        weight = gradient_of(job.summed, job.upstream.value, b)
         finite = isfinite(job.value[b])
         unit = (
             max(_largest_upstream(job, b), abs(weight) if isfinite(weight) else inf)
@@ -97,6 +110,7 @@ def differentiate_sweep(jobs: Pointer, group: int, worker: int) -> bool:
         for t in range(chains.length):
             if not (live and is_kept(chains, b, t)):
                 fill(job.gradients.unary + row_offset(chains, b, t), chains.labels, 0.0)
+        fill(job.gradients.transition + b * chains.example_stride, chains.example_stride, 0.0)
         if live:
             _differentiate(job, table, work, sums, b, weight, unit)
         elif unit == inf or (isnan(job.value[b]) and weight != 0):
@@ -151,7 +165,7 @@ def _differentiate(
     t, steps, loaded = kept_before(chains, b, chains.length), 0, is_shared(chains)
     if t == NOWHERE:
         return
-    for first in range(0, count, size):
+    for first in tiles(sums, count):
         store(work.handed + first, full(sums, 0.0))
     last = job.prefix + row_offset(chains, b, t)
     hand_back_column(
@@ -162,7 +176,7 @@ def _differentiate(
 
     while True:
         offset, previous = row_offset(chains, b, t), kept_before(chains, b, t)
-        for first in range(0, count, size):
+        for first in tiles(sums, count):
             store(work.own + first, load(work.handed + first))
             store(work.handed + first, full(sums, 0.0))
         _add_upstream(work.own, upstream.prefix, offset, count, unit)
@@ -214,7 +228,7 @@ def _differentiate(
 def _move_matrix(target: Pointer, sums: Pointer, count: int, padded: int) -> None:
     """Write the summed matrix out in its usual layout, and set the sums to 0."""
     size = width(sums)
-    for first in range(0, count, size):
+    for first in tiles(sums, count):
         for lane in range(min(size, count - first)):
             for column in range(count):
                 target[(first + lane) * count + column] = sums[first * count + column * size + lane]
@@ -223,8 +237,9 @@ def _move_matrix(target: Pointer, sums: Pointer, count: int, padded: int) -> Non
 
 @subroutine
 def _add_groups(job: GradientJob, size: int) -> None:
-    sums, count, padded = job.group_sums, job.chains.labels, job.scratch.padded
-    for group in range(1, job.groups):
+    sums = job.scratch.memory + job.scratch.sums_start
+    count, padded = job.chains.labels, job.scratch.padded
+    for group in range(1, job.scratch.tasks):
         for first in range(0, size, width(sums)):
             store(sums + first, load(sums + first) + load(sums + group * size + first))
     if is_shared(job.chains):

@@ -5,49 +5,36 @@ from torch import Tensor
 
 from m3n_torch.core.labels import check_labels
 from m3n_torch.ops.chain import plain
-from m3n_torch.ops.chain.cpu import backward, decode, error_counts, paths
-from m3n_torch.ops.chain.cpu.forward import SPARE_ROWS
+from m3n_torch.ops.chain.cpu import decode, error_counts, paths
 from m3n_torch.ops.chain.cpu.gradient import differentiate_sweep
+from m3n_torch.ops.chain.cpu.plan import make_plan
+from m3n_torch.ops.chain.cpu.ranking import rank_labelings
 from m3n_torch.ops.chain.cpu.recording import record_sweep
-from m3n_torch.ops.chain.cpu.table import TABLE_ROWS
 from m3n_torch.ops.chain.scores import Gradients, Keep, Scores
-from m3n_torch.ops.cpu.kernel import Kernel, tiling
-from m3n_torch.ops.cpu.threads import worker_count
+from m3n_torch.ops.cpu.kernel import Kernel
+from m3n_torch.ops.cpu.threads import run_tasks
 
-MAX_GROUPS = 64
+_NO_SUM = None, 1
 
 
-def _launch(
-    kernel: Kernel,
-    scores: Scores,
-    *fields: Tensor | float | None,
-    rows: int | None = None,
-    smooth: bool = False,
-    tasks: int | None = None,
-    passes: int = 1,
-) -> bool:
-    """Run a kernel whose job is ``(chains, scratch, *fields)``, by default once per example.
+def _launch(kernel: Kernel, scores: Scores, *fields: Tensor | float | None, walks: int = 1) -> bool:
+    """Run a kernel whose job is ``(chains, scratch, *fields)``, or the same without scratch.
 
-    Each thread gets ``rows`` padded rows to work in; without them the job has no scratch and runs
-    on one thread. ``passes`` estimates the work, in Viterbi runs.
+    Tensors that the kernel writes must be contiguous.
     """
-    unary, transition = scores[:2]
-    batch, length, labels = unary.shape
-    rank, matrix = transition.dim(), labels * labels
-    strides = (0, 0) if rank == 2 else (matrix, 0) if rank == 3 else ((length - 1) * matrix, matrix)
-    chains = *scores, batch, length, labels, *strides
-    tasks = tasks or batch
-    if rows is None:
-        return kernel((unary.dtype, 1), tasks, 1, *chains, *fields)
-
-    registers, padded = tiling(labels, unary.dtype)
-    workers = worker_count(tasks, passes * batch * length * (60 + labels * padded // 16))
-    table = (TABLE_ROWS + (4 if smooth else 2) * labels) * padded
-    # A spare cache line between workspaces keeps threads from writing to the same one.
-    tables, workspace = table * (1 if rank == 2 else workers), rows * padded + 16
-    memory = unary.new_empty(tables + workers * workspace)
-    scratch = memory, table, memory.data_ptr() + tables * memory.itemsize, workspace, padded
-    return kernel((unary.dtype, registers), tasks, workers, *chains, *scratch, *fields)
+    unary, threads = scores.unary, torch.get_num_threads()
+    plan = make_plan(kernel, unary.shape, unary.dtype, scores.transition.dim(), threads, walks)
+    job, alive = [], []
+    for field in (
+        (*scores, unary.new_empty(plan.memory), *fields) if plan.memory else scores + fields
+    ):
+        if field is None or isinstance(field, (int, float)):
+            job.append(field or 0)
+        else:
+            alive.append(field := field.contiguous())
+            job.append(field.data_ptr())
+    packed = plan.pack(*job[:5], *plan.sizes, *job[5:])
+    return run_tasks(plan.address, packed, plan.tasks, plan.workers)
 
 
 def _refuse(scores: Scores, **labelings: Tensor | None) -> None:
@@ -61,10 +48,20 @@ def _empty_labels(scores: Scores, *stacked: int) -> Tensor:
     return scores.unary.new_empty((*stacked, *scores.unary.shape[:2]), dtype=torch.int64)
 
 
+def _empty_gradients(scores: Scores) -> Gradients:
+    (batch, length, labels), empty = scores.unary.shape, scores.unary.new_empty
+    return (
+        empty(batch, length, labels),
+        empty(*scores.transition.shape),
+        empty(labels),
+        empty(labels),
+    )
+
+
 def best_path(scores: Scores, gold: Tensor | None, margin: float) -> tuple[Tensor, Tensor]:
-    batch, length, _ = scores.unary.shape
-    value, labels = scores.unary.new_empty(batch), _empty_labels(scores)
-    if not _launch(decode.viterbi, scores, gold, margin, value, labels, rows=SPARE_ROWS + length):
+    (batch, length, _), empty = scores.unary.shape, scores.unary.new_empty
+    value, labels = empty(batch), empty(batch, length, dtype=torch.int64)
+    if not _launch(decode.viterbi, scores, gold, margin, value, labels, *_NO_SUM):
         _refuse(scores, gold=gold)
     return value, labels
 
@@ -80,9 +77,10 @@ def path_score(scores: Scores, labels: Tensor, gold: Tensor | None) -> Tensor:
 def path_gradient(
     scores: Scores, labels: Tensor, gold: Tensor | None, value: Tensor, grad_value: Tensor
 ) -> Gradients:
-    shape, zeros = scores.unary.shape, scores.unary.new_zeros
-    gradients = zeros(shape), zeros(scores.transition.shape), zeros(shape[2]), zeros(shape[2])
-    if not _launch(paths.count_paths, scores, labels, gold, value, grad_value, *gradients):
+    gradients = _empty_gradients(scores)
+    if not _launch(
+        paths.count_paths, scores, labels, gold, value, grad_value, *_NO_SUM, *gradients
+    ):
         _refuse(scores, gold=gold, labels=labels)
     return gradients
 
@@ -100,8 +98,8 @@ def sweep(
         empty(shape),
         empty(0 if keep == "nothing" else shape),
     )
-    fields = gold, margin, prefix, *_by_kind(keep, incoming), smooth, value
-    if not _launch(record_sweep, scores, *fields, rows=SPARE_ROWS + 1, smooth=smooth, passes=2):
+    fields = gold, margin, prefix, *_by_kind(keep, incoming), smooth, value, *_NO_SUM
+    if not _launch(record_sweep, scores, *fields):
         _refuse(scores, gold=gold)
     return value, prefix, incoming
 
@@ -117,17 +115,10 @@ def sweep_gradient(
     grad_prefix: Tensor | None,
     grad_incoming: Tensor | None,
 ) -> Gradients:
-    unary, transition = scores[:2]
-    (batch, length, labels), empty = unary.shape, unary.new_empty
-    grad_transition = (empty if transition.dim() == 2 else unary.new_zeros)(transition.shape)
-    gradients = empty(unary.shape), grad_transition, empty(labels), empty(labels)
-    # As many groups as keep their sums within O(BTK + K^2) memory.
-    groups = min(batch, MAX_GROUPS, max(4, batch * length // labels))
-    sums = empty(groups * (labels + 2) * tiling(labels, unary.dtype)[1])
+    gradients = _empty_gradients(scores)
     upstream = grad_value, grad_prefix, *_by_kind(keep, grad_incoming)
-    fields = gold, value, prefix, smooth, *upstream, *gradients, sums, groups
-    options = {"rows": backward.WORK_ROWS, "tasks": groups, "passes": 3}
-    if not _launch(differentiate_sweep, scores, *fields, smooth=smooth, **options):
+    fields = gold, value, prefix, smooth, *upstream, *_NO_SUM, *gradients
+    if not _launch(differentiate_sweep, scores, *fields):
         _refuse(scores, gold=gold)
     return gradients
 
@@ -135,13 +126,20 @@ def sweep_gradient(
 def walk_back(scores: Scores, prefix: Tensor, fixed: Tensor | None, noise: Tensor | None) -> Tensor:
     walks = 1 if noise is None else noise.shape[0]
     labels = _empty_labels(scores, walks)
-    _launch(decode.walk_many, scores, prefix, fixed, noise, walks, labels, rows=1, passes=walks)
+    _launch(decode.walk_many, scores, prefix, fixed, noise, walks, labels, walks=walks)
     return labels
+
+
+def best_labelings(scores: Scores, k: int) -> tuple[Tensor, Tensor]:
+    (batch, length, _), empty = scores.unary.shape, scores.unary.new_empty
+    labelings, regrets = _empty_labels(scores, k), empty(batch, k)
+    swaps = empty(batch, k, length + 1), torch.empty_like(labelings)
+    _launch(rank_labelings, scores, None, 0.0, None, k, labelings, regrets, *swaps, walks=k)
+    return labelings, regrets
 
 
 def best_per_error_count(scores: Scores, wrong: Tensor) -> tuple[Tensor, Tensor]:
     batch, length, _ = scores.unary.shape
     results = scores.unary.new_empty(batch, length + 1), _empty_labels(scores, length + 1)
-    rows = error_counts.workspace_rows(length)
-    _launch(error_counts.count_errors, scores, wrong, *results, rows=rows, passes=length)
+    _launch(error_counts.count_errors, scores, wrong, *results)
     return results

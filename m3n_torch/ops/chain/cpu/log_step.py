@@ -21,6 +21,7 @@ from m3n_torch.ops.cpu.tiles import (
     multiply_add,
     smallest_trusted,
     store,
+    tiles,
     total,
     width,
 )
@@ -45,8 +46,9 @@ def log_step(
     """Fill ``message``; its spare lanes are left finite. ``spare`` has two padded rows."""
     count, size = chains.labels, width(message)
     weights, options = spare, spare + -(-count // size) * size
-    rows.exponentiate(weights, prefix, count)
-    for first in range(0, count, size):
+    for first in tiles(message, count):
+        store(weights + first, exp(load(prefix + first)))
+    for first in tiles(message, count):
         products = rows.weighted_sum(table.exp_rows + first * count, weights, 1, count)
         store(message + first, log(products))
         weak = weak_lanes(products, first, size, count)
@@ -68,7 +70,7 @@ def log_sum(options: Pointer, count: int, top: float) -> float:
 def spread(options: Pointer, count: int, top: float) -> tuple[float, float]:
     """``sum(exp(options - top))``, and the mean of ``options - top`` under the softmax."""
     weights = moments = full(options, 0.0)
-    for first in range(0, count, width(options)):
+    for first in tiles(options, count):
         below = maximum(load(options + first) - top, BELOW_ANY_EXP)
         weight = exp(below)
         weights, moments = weights + weight, multiply_add(weight, below, moments)

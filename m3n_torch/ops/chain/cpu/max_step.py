@@ -23,6 +23,7 @@ from m3n_torch.ops.cpu.tiles import (
     minimum,
     smallest,
     store,
+    tiles,
     width,
     zero_below,
 )
@@ -40,7 +41,7 @@ def prunes(chains: Chains) -> bool:
 def prepare_pruning(table: Table, count: int, padded: int) -> None:
     size, labels, narrow = width(table.rows), as_integers(table.narrow_labels), 0
     fill(table.reach, padded, -inf)
-    for first in range(0, count, size):
+    for first in tiles(table.rows, count):
         panel, allowed = table.rows + first * count, full(table.rows, float(count))
         for row in range(count):
             forbidden = zero_below(full(panel, 1.0), load(panel + row * size) * -1.0, inf)
@@ -80,7 +81,7 @@ def max_step(
     count, size = chains.labels, width(message)
     if prunes(chains):
         return _pruned_step(message, prefix, table, count, depth)
-    for first in range(0, count, size):
+    for first in tiles(table.rows, count):
         panel, best = table.rows + first * count, full(message, -inf)
         for row in range(count):
             best = maximum(best, load(panel + row * size) + prefix[row])
@@ -92,8 +93,8 @@ def max_step(
 def _pruned_step(
     message: Pointer, prefix: Pointer, table: Table, count: int, depth: float
 ) -> float:
-    size, reaches = width(message), full(message, -inf)
-    for first in range(0, count, size):
+    reaches = full(message, -inf)
+    for first in tiles(table.rows, count):
         reaches = maximum(reaches, load(prefix + first) + load(table.reach + first))
         store(message + first, full(message, -inf))
     top = largest(reaches)
@@ -107,7 +108,7 @@ def _pruned_step(
     while bar < taken:
         _take_rows(message, prefix, table, count, bar, taken)
         floor = full(message, inf)
-        for first in range(0, count, size):
+        for first in tiles(table.rows, count):
             floor = minimum(floor, maximum(load(message + first), load(table.exempt + first)))
         lowest = smallest(floor)
         taken, bar = bar, lowest
@@ -120,13 +121,13 @@ def _take_rows(
 ) -> None:
     """Combine the rows whose reach is at least ``bar``, but below what was already ``taken``."""
     size = width(message)
-    for block in range(0, count, size):
+    for block in tiles(table.rows, count):
         reach = load(prefix + block) + load(table.reach + block)
         # The padding and forbidden rows have no reach, and must not pass a bar of -inf.
         chosen = at_least(reach, bar) & ~at_least(reach, taken) & ~at_least(reach * -1.0, inf)
         if not chosen:
             continue
-        for first in range(0, count, size):
+        for first in tiles(table.rows, count):
             panel, best = table.rows + first * count + block * size, load(message + first)
             left = chosen
             while left:

@@ -7,21 +7,25 @@ from m3n_torch.core.labels import IGNORE
 from m3n_torch.ops.chain.cpu.view import (
     NOWHERE,
     Chains,
+    Sum,
     fill,
+    gradient_of,
     is_kept,
+    is_shared,
     labels_fit,
     matrix_offset,
     row_offset,
 )
 from m3n_torch.ops.cpu.functions import inline, subroutine
 from m3n_torch.ops.cpu.kernel import Integers, Reals, kernel
+from m3n_torch.ops.cpu.threads import FINISH, SETUP
 from m3n_torch.ops.cpu.types import Pointer, present
 
 
 @subroutine
 def path_value(chains: Chains, b: int, labels: Integers, gold: Integers, margin: float) -> float:
     """``score(labels) + margin * errors - score(gold)``, from per-part differences in float64."""
-    count, row = chains.labels, b * chains.length
+    row = b * chains.length
     has_gold = present(gold)
     other = gold if has_gold else labels
     # The plain sums only serve to notice scores that are not finite.
@@ -99,7 +103,8 @@ class GradientJob(NamedTuple):
     gold: Integers
     value: Reals
     grad_value: Reals
-    gradients: Gradients  # all zeros
+    summed: Sum
+    gradients: Gradients
 
 
 @subroutine
@@ -110,18 +115,35 @@ def mark_nan(chains: Chains, b: int, grad_unary: Reals) -> None:
 
 
 @kernel(GradientJob)
-def count_paths(jobs: Pointer, b: int, worker: int) -> bool:
-    """Runs on one thread, so that shared sums are taken in one order."""
-    chains, labels, gold, value, grad_value, gradients = jobs[0]
-    if b < 0 or grad_value[b] == 0:
-        return True
-    if isnan(value[b]):
+def count_paths(jobs: Pointer, task: int, worker: int) -> bool:
+    """The tasks clear the gradients. One thread then counts, so that sums have one order."""
+    job = jobs[0]
+    chains, gradients, count = job.chains, job.gradients, job.chains.labels
+    if task == SETUP:
+        fill(gradients.start, count, 0.0)
+        fill(gradients.end, count, 0.0)
+        fill(gradients.transition, count * count if is_shared(chains) else 0, 0.0)
+    elif task == FINISH:
+        for b in range(chains.batch):
+            if not _count_path(job, b):
+                return False
+    else:
+        fill(gradients.unary + row_offset(chains, task, 0), chains.length * count, 0.0)
+        fill(gradients.transition + task * chains.example_stride, chains.example_stride, 0.0)
+    return True
+
+
+@inline
+def _count_path(job: GradientJob, b: int) -> bool:
+    chains, labels, gold, value, grad_value, summed, gradients = job
+    weight = gradient_of(summed, grad_value, b)
+    if isnan(value[b]) and weight != 0:
         mark_nan(chains, b, gradients.unary)
-    if not isfinite(value[b]):
+    if not isfinite(value[b]) or weight == 0:
         return True
     if not (labels_fit(chains, labels, b) and labels_fit(chains, gold, b)):
         return False
-    count, weight, has_gold = chains.labels, grad_value[b], present(gold)
+    count, has_gold = chains.labels, present(gold)
     previous = other_previous = NOWHERE
     for t in range(chains.length):
         if is_kept(chains, b, t):

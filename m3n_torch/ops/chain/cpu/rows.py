@@ -20,6 +20,7 @@ from m3n_torch.ops.cpu.tiles import (
     multiply_add,
     store,
     store_first,
+    tiles,
     total,
     width,
 )
@@ -28,29 +29,46 @@ from m3n_torch.ops.cpu.types import Pointer, Tile, lowest_bit
 
 @inline
 def peak(scores: Pointer, count: int) -> float:
-    """What to subtract from scores: the largest, or 0 if all are ``-inf``; ``inf`` if any is NaN."""
+    """What to subtract from a row: its largest, or 0 if all is ``-inf``; ``inf`` if any is NaN."""
     top = full(scores, -inf)
-    for first in range(0, count, width(scores)):
-        tile = load_first(scores + first, min(count - first, width(scores)), -inf)
-        top = maximum(top, minimum(tile, inf))
-    return largest(top) if largest(top) > -inf else 0.0
+    for first in tiles(scores, count):
+        top = maximum(top, minimum(load_first(scores + first, count - first, -inf), inf))
+    return _unless_forbidden(top)
+
+
+@inline
+def long_peak(scores: Pointer, count: int) -> float:
+    """:func:`peak` for any number of scores."""
+    size, top = width(scores), full(scores, -inf)
+    whole = count - count % size
+    for first in range(0, whole, size):
+        top = maximum(top, minimum(load(scores + first), inf))
+    rest = load_first(scores + whole, count - whole, -inf)
+    return _unless_forbidden(maximum(top, minimum(rest, inf)))
+
+
+@inline
+def _unless_forbidden(tops: Tile) -> float:
+    top = largest(tops)
+    return top if top > -inf else 0.0
 
 
 @inline
 def read(padded: Pointer, source: Pointer, count: int, shift: float) -> None:
     """Pad the scores at ``source``, less ``shift``."""
-    for first in range(0, count, width(padded)):
+    for first in tiles(padded, count):
         store(padded + first, load_first(source + first, count - first, -inf) - shift)
 
 
 @inline
 def write(target: Pointer, padded: Pointer, count: int, factor: float) -> None:
-    for first in range(0, count, width(padded)):
+    for first in tiles(padded, count):
         store_first(target + first, count - first, load(padded + first) * factor)
 
 
 @inline
 def exponentiate(target: Pointer, padded: Pointer, count: int) -> None:
+    """``count`` may cover several rows."""
     for first in range(0, count, width(padded)):
         store(target + first, exp(load(padded + first)))
 
@@ -63,7 +81,7 @@ def add_up(options: Pointer, prefix: Pointer, onward: Pointer, stride: int, coun
     further on: the stride is 1 in a padded row, and K in panels.
     """
     top = full(options, -inf)
-    for first in range(0, count, width(options)):
+    for first in tiles(options, count):
         tile = load_first(prefix + first, count - first, -inf) + load(onward + first * stride)
         store(options + first, tile)
         top = maximum(top, tile)
@@ -73,7 +91,7 @@ def add_up(options: Pointer, prefix: Pointer, onward: Pointer, stride: int, coun
 @inline
 def first_best(options: Pointer, count: int, top: float) -> int:
     """The smallest label whose option is ``top``. Always in range, even among NaNs."""
-    for first in range(0, count, width(options)):
+    for first in tiles(options, count):
         best = at_least(load(options + first), top)
         if best:
             return min(first + lowest_bit(best), count - 1)
@@ -84,7 +102,7 @@ def first_best(options: Pointer, count: int, top: float) -> int:
 def exp_sum(options: Pointer, count: int, top: float) -> float:
     """``sum(exp(options - top))``."""
     weights = full(options, 0.0)
-    for first in range(0, count, width(options)):
+    for first in tiles(options, count):
         weights = weights + exp(load(options + first) - top)
     return total(weights)
 

@@ -10,7 +10,7 @@ from m3n_torch.ops.chain.cpu import rows
 from m3n_torch.ops.chain.cpu.view import Chains, fill, is_shared
 from m3n_torch.ops.cpu.functions import inline, subroutine
 from m3n_torch.ops.cpu.kernel import Reals
-from m3n_torch.ops.cpu.tiles import load_first, store, width
+from m3n_torch.ops.cpu.tiles import load_first, store, tiles, width
 from m3n_torch.ops.cpu.types import Pointer, present
 
 TABLE_ROWS = 10
@@ -19,11 +19,15 @@ MATRIX, START, END, NARROW_COUNT = range(4)
 
 
 class Scratch(NamedTuple):
-    tables: Reals
-    table_size: int
-    workspaces: Reals
-    workspace_size: int
+    """The memory holds the tables, a workspace for each thread, and sums for each task."""
+
     padded: int  # K, rounded up to whole tiles
+    table_size: int
+    workspaces_start: int
+    workspace_size: int
+    sums_start: int
+    tasks: int
+    memory: Reals
 
 
 class Table(NamedTuple):
@@ -41,8 +45,13 @@ class Table(NamedTuple):
 
 
 @inline
+def find_workspace(scratch: Scratch, worker: int) -> Pointer:
+    return scratch.memory + scratch.workspaces_start + worker * scratch.workspace_size
+
+
+@inline
 def find_table(chains: Chains, scratch: Scratch, worker: int) -> Table:
-    first = scratch.tables + (0 if is_shared(chains) else worker * scratch.table_size)
+    first = scratch.memory + (0 if is_shared(chains) else worker * scratch.table_size)
     row, matrix = scratch.padded, scratch.padded * chains.labels
     panels = first + TABLE_ROWS * row
     return Table(
@@ -75,13 +84,13 @@ def load_boundaries(table: Table, chains: Chains, padded: int) -> None:
 
 @inline
 def load_peak(table: Table, matrix: Pointer, count: int) -> None:
-    table.facts[MATRIX] = rows.peak(matrix, count * count)
+    table.facts[MATRIX] = rows.long_peak(matrix, count * count)
 
 
 @subroutine
 def load_rows(table: Table, matrix: Pointer, count: int) -> None:
     size, shift = width(matrix), table.facts[MATRIX]
-    for first in range(0, count, size):
+    for first in tiles(matrix, count):
         for row in range(count):
             tile = load_first(matrix + row * count + first, count - first, -inf)
             store(table.rows + first * count + row * size, tile - shift)
@@ -91,7 +100,7 @@ def load_rows(table: Table, matrix: Pointer, count: int) -> None:
 def load_columns(table: Table, matrix: Pointer, count: int, begin: int, stop: int) -> None:
     """Transpose columns ``begin`` to ``stop - 1``, a few rows at a time to stay in cache."""
     size, shift = width(matrix), table.facts[MATRIX]
-    for first in range(0, count, size):
+    for first in tiles(matrix, count):
         for lane in range(0, size, 4):
             for column in range(begin, stop):
                 target = table.columns + first * count + column * size + lane

@@ -22,6 +22,30 @@ class Chains(NamedTuple):
     step_stride: int  # between the matrices of two positions; 0 if they share one
 
 
+class Sum(NamedTuple):
+    """The values of the batch summed and divided, or the gradient of that. It may be absent."""
+
+    total: Reals
+    divisor: int
+
+
+@inline
+def write_sum(summed: Sum, values: Reals, batch: int) -> None:
+    if present(summed.total):
+        total = 0.0
+        for b in range(batch):
+            total += values[b]
+        summed.total[0] = total / summed.divisor
+
+
+@inline
+def gradient_of(summed: Sum, grad_values: Reals, b: int) -> float:
+    """The gradient of example b's value."""
+    if present(summed.total):
+        return summed.total[0] / summed.divisor
+    return grad_values[b] if present(grad_values) else 0.0
+
+
 @inline
 def is_shared(chains: Chains) -> bool:
     return chains.example_stride == 0 and chains.step_stride == 0

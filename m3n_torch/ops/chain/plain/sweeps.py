@@ -35,9 +35,9 @@ def sweep(
             ``prefix`` before the position's own unary score is added ("messages"), or the entropy
             of the previous label given this one, 0 at the first position ("entropies").
 
-    Prefixes and messages are shifted by a constant at each position, which keeps them accurate:
-    the largest prefix is 0. Gradients treat the shift as a constant. Both tensors are 0 for an
-    example whose value is not finite.
+    To stay accurate, each position's prefixes are shifted so that the largest is 0, and messages
+    combine these with the matrix less its peak. Gradients treat the shifts as constants. Both
+    tensors are 0 for an example whose value is not finite.
     """
     level = Levelled.of(scores)
     unary = level.unary

@@ -13,14 +13,20 @@ from torch import Tensor
 from m3n_torch.core import IGNORE
 from m3n_torch.core.numerics import peak
 from m3n_torch.ops import chain as ops
-from m3n_torch.ops.chain.scores import Scores, next_kept
-from m3n_torch.ops.dispatch import Backend
-from m3n_torch.structures.chain.transforms import onward_scores
+from m3n_torch.ops.chain.scores import Scores, next_kept, onward_scores
+from m3n_torch.ops.dispatch import Backend, default_backend, is_eager, load_backend
 
 
 @torch.no_grad()
 def best_labelings(scores: Scores, backend: Backend | None, k: int) -> tuple[Tensor, Tensor]:
-    """Labelings ``[k, B, T]``, best first, and whether each exists, ``[B, k]``."""
+    """Labelings ``[k, B, T]``, best first, and how far each lies below the best, ``[B, k]``.
+
+    Slots past the number that exist hold -100 and ``inf``.
+    """
+    if is_eager(scores.unary) and scores.unary.numel():
+        kernels = load_backend(ops.__name__, backend or default_backend(scores.unary))
+        if hasattr(kernels, "best_labelings"):
+            return kernels.best_labelings(scores, k)
     batch, length, num_labels = scores.unary.shape
     total, prefix, _ = ops.sweep(backend, *scores, None, 0.0, False, "nothing")
     kept = scores.kept()
@@ -50,11 +56,10 @@ def best_labelings(scores: Scores, backend: Backend | None, k: int) -> tuple[Ten
         parent = cheapest.argmin(1)
         table = swaps[parent, examples]
         regret, swap = table.min(1)
-        swaps[parent, examples, swap] = inf
-        cheapest[examples, parent] = table.scatter_(1, swap.unsqueeze(1), inf).amin(1)
+        swaps[parent, examples] = table.scatter_(1, swap.unsqueeze(1), inf)
+        cheapest[examples, parent] = table.amin(1)
         position, label = (swap // num_labels).unsqueeze(1), (swap % num_labels).unsqueeze(1)
         fixed = torch.where(positions > position, labelings[parent, examples], -1)
         labels = ops.walk_back(backend, *scores, prefix, fixed.scatter(1, position, label), None)[0]
         free = kept & (positions < position)
-    exists = regrets < inf
-    return labelings.masked_fill(~exists.T.unsqueeze(2), IGNORE), exists
+    return labelings.masked_fill((regrets == inf).T.unsqueeze(2), IGNORE), regrets

@@ -1,0 +1,52 @@
+"""Time and memory."""
+
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+Call = Callable[[], Any]
+
+
+def median_seconds(
+    calls: Mapping[str, Call], device: str, rounds: int = 5, turn: float = 0.03
+) -> dict[str, float]:
+    """Each call's median time. The calls take turns, so that noise reaches them all alike.
+
+    A turn lasts ``turn`` seconds or one call. On a GPU, each call's time includes waiting for it.
+    """
+    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for round_number in range(rounds + 1):
+        for name, call in calls.items():
+            # Very slow calls are steady, and two timings of them are enough.
+            if len(times[name]) >= 2 and min(times[name]) > 0.3:
+                continue
+            began = now = time.perf_counter()
+            while now == began or now - began < turn:
+                before = now
+                call()
+                wait()
+                now = time.perf_counter()
+                if round_number:  # the first round warms up
+                    times[name].append(now - before)
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
+
+
+def peak_bytes(call: Call, device: str) -> int:
+    """The most tensor memory that the call holds at once, beyond what existed before it."""
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        call()
+        return torch.cuda.max_memory_allocated() - before
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
+        call()
+    events = profiler.profiler.kineto_results.events()  # type: ignore[union-attr]
+    changes = sorted((e.start_ns(), e.nbytes()) for e in events if e.name() == "[memory]")
+    # Frees of tensors from before the call are not reported, so the sum starts at 0.
+    return max(itertools.accumulate(size for _, size in changes), default=0)
