@@ -9,8 +9,13 @@ data:
 model:
   encoder:
     num_layers: 2
+    hidden_size: 160
+    dropout: 0.4
+    word_dropout: 0.1
 optimizer:
   lr: 5e-3
+  transition_lr: 2e-2
+  weight_decay: 0.05
 trainer:
-  max_epochs: 10
+  max_epochs: 14
   gradient_clip_val: 5.0

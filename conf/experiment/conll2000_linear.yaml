@@ -30,7 +30,7 @@ model:
       - column[-1]+column[0]+column[1]
       - column[0]+column[1]+column[2]
 optimizer:
-  C: 0.1
+  C: 0.3
   lr: 1.0
 trainer:
   max_epochs: 8

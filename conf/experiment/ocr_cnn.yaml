@@ -10,9 +10,9 @@ data:
 model:
   encoder:
     channels: [24, 48]
-    distortion: 0.15
+    distortion: 0.1
 optimizer:
   lr: 2e-3
-  transition_lr: 5e-2
+  transition_lr: 0.1
 trainer:
-  max_epochs: 25
+  max_epochs: 60

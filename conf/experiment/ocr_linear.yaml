@@ -10,6 +10,6 @@ data:
   batch_size: 16
 optimizer:
   C: 0.1
-  lr: 0.1
+  lr: 0.5
 trainer:
   max_epochs: 40

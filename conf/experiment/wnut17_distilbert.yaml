@@ -1,5 +1,5 @@
 # @package _global_
-# DistilBERT fine-tuned for rare named entities. One epoch suits a CPU; give a GPU more.
+# DistilBERT fine-tuned for rare named entities. Half of it, for one epoch, suits a CPU.
 defaults:
   - override /data: wnut17
   - override /model: transformer
@@ -9,9 +9,9 @@ data:
   eval_max_tokens: 2048
 model:
   encoder:
-    train_embeddings: false
+    frozen_layers: 3
 optimizer:
-  lr: 1e-4
+  lr: 2e-4
   transition_lr: 1e-2
   warmup: 0.1
 trainer:

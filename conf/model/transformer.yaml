@@ -12,4 +12,5 @@ featurizer:
 encoder:
   _target_: m3n_torch.nn.encoders.Transformer
   dropout: 0.1
-  train_embeddings: true
+  # A number also freezes the embeddings; null trains everything.
+  frozen_layers: null

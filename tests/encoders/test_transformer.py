@@ -77,6 +77,15 @@ def test_a_saved_config_cannot_pick_the_attention_code(tiny_bert):
         assert Transformer(config | {key: "eager"}, 2).model.config._attn_implementation == default
 
 
+def test_frozen_layers(tiny_bert):
+    config = encode(tiny_bert, [["a"]])[0].state["config"] | {"num_hidden_layers": 3}
+    model = Transformer(config, 2, frozen_layers=2).model
+    trained = {parameter for parameter in model.parameters() if parameter.requires_grad}
+    assert trained == set(model.encoder.layer[2].parameters())
+    with pytest.raises(InputError, match="from 0 to 3"):
+        Transformer(config, 2, frozen_layers=4)
+
+
 def test_a_folder_without_a_model_is_named(tmp_path):
     with pytest.raises(InputError, match="cannot load the Hugging Face model"):
         Subwords(str(tmp_path)).fit([])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -36,6 +37,18 @@ def _without_code(setting: Any) -> Any:
     }
 
 
+def _freeze(model: Any, count: int) -> None:
+    """Freeze the parameters that are registered before those of layer `count`."""
+    depth = model.config.num_hidden_layers
+    stacks = [part for part in model.modules() if isinstance(part, nn.ModuleList)]
+    layers = next((stack for stack in stacks if len(stack) == depth), nn.ModuleList())
+    if not 0 <= count <= len(layers):
+        raise InputError(f"frozen_layers must be from 0 to {len(layers)}, got {count}")
+    first_trained = next(layers[count:].parameters(), None)
+    for parameter in takewhile(lambda other: other is not first_trained, model.parameters()):
+        parameter.requires_grad_(False)
+
+
 class Transformer(nn.Module):
     """A Hugging Face model over the windows that the `Subwords` featurizer cuts.
 
@@ -45,7 +58,8 @@ class Transformer(nn.Module):
         pretrained: Name or folder to load weights from. None leaves them random, for a checkpoint
             to fill in.
         dropout: Rate before the output layer.
-        train_embeddings: Whether the subword embeddings are trained too.
+        frozen_layers: If given, the embeddings and this many of the lowest layers are not trained,
+            and the backward pass stops above them.
     """
 
     def __init__(
@@ -54,7 +68,7 @@ class Transformer(nn.Module):
         output_size: int,
         pretrained: str | None = None,
         dropout: float = 0.1,
-        train_embeddings: bool = True,
+        frozen_layers: int | None = None,
     ) -> None:
         super().__init__()
         with hugging_face(pretrained or config["model_type"]) as transformers:
@@ -66,7 +80,8 @@ class Transformer(nn.Module):
                 model = models.from_pretrained(pretrained, config=settings, trust_remote_code=False)
         self.model = model.get_encoder() if settings.is_encoder_decoder else model
         self.model.float().train()
-        self.model.get_input_embeddings().requires_grad_(train_embeddings)
+        if frozen_layers is not None:
+            _freeze(self.model, frozen_layers)
         # The pooler never gets a gradient here, and DDP would wait for one.
         if pooler := getattr(self.model, "pooler", None):
             pooler.requires_grad_(False)
