@@ -5,10 +5,15 @@ from typing import NamedTuple
 import pytest
 import torch
 
+from tests.cuda.interpreter import speed_up
+
 CUDA = torch.cuda.is_available()
+TRITON = importlib.util.find_spec("triton") is not None
 if not CUDA:
     # Triton reads this when a kernel is defined, and then runs it on CPU tensors.
     os.environ.setdefault("TRITON_INTERPRET", "1")
+    if TRITON:
+        speed_up()
 if "PYTEST_XDIST_WORKER" in os.environ:
     # Workers that spin while they wait would take the cores from each other.
     torch.set_num_threads(1)
@@ -26,7 +31,7 @@ class Target(NamedTuple):
 def _targets():
     yield pytest.param(Target("torch", "cpu"), id="torch")
     yield pytest.param(Target("numba", "cpu"), id="numba")
-    if importlib.util.find_spec("triton"):
+    if TRITON:
         marks = [pytest.mark.cuda] if CUDA else []
         yield pytest.param(Target("triton", "cuda" if CUDA else "cpu"), id="triton", marks=marks)
     if CUDA:

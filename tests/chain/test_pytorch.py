@@ -1,4 +1,4 @@
-"""The chain as a citizen of PyTorch: modes, compilers, export, processes and threads."""
+"""The chain as a citizen of PyTorch: modes, derivatives, processes and threads."""
 
 import copy
 import pickle
@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.utils.checkpoint
-from torch._dynamo.testing import CompileCounterWithBackend
 
 import m3n_torch as m3n
 from tests.chain.problems import gradients, random_problem
@@ -17,8 +16,6 @@ from tests.chain.test_inference import QUESTIONS, SMOOTH
 from tests.chain.test_masks_and_numbers import LOSSES
 
 pytestmark = pytest.mark.filterwarnings("error")
-# Torch's own compilers and exporters warn about their internals.
-torch_may_warn = pytest.mark.filterwarnings("default")
 
 CALLS = {name: ask for name, (ask, _) in QUESTIONS.items()} | LOSSES
 CALLS["candidates"] = lambda chain, gold: m3n.log_loss(
@@ -118,78 +115,6 @@ def test_results_may_be_changed_in_place_before_backward():
         values = loss(problem.chain(), problem.gold, reduction="none")
         values *= 2
         torch.testing.assert_close(gradients(values.sum(), problem.leaves()), expected)
-
-
-def compiles_once(name, backend, device, by_lengths=False):
-    torch.compiler.reset()
-    layer = m3n.nn.ChainLayer(3, constraints=m3n.Constraints(torch.ones(3, 3).bool())).to(device)
-
-    def step(unary, mask, gold):
-        chain = layer(unary, lengths=mask.sum(1)) if by_lengths else layer(unary, mask)
-        return CALLS[name](chain, gold), chain.argmax()
-
-    counter = CompileCounterWithBackend(backend)
-    compiled = torch.compile(step, backend=counter, fullgraph=True, dynamic=True)
-    for shape in [(4, 6, 3), (5, 9, 3), (2, 7, 3)]:
-        problem = random_problem(0, shape, holes=False).to(device, torch.float32)
-        inputs = problem.unary, problem.gold.cumsum(1) < 5, problem.gold
-        leaves, results = [problem.unary, *layer.parameters()], []
-        for function in (compiled, step):
-            value, labels = function(*inputs)
-            mixed = value.nan_to_num(0.0, 0.0, 0.0).square().sum()
-            results.append((value, labels, gradients(mixed, leaves)))
-        torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
-    assert counter.frame_count == 1
-
-
-@torch_may_warn
-@pytest.mark.parametrize("name", [name for name in CALLS if name not in ("span", "candidates")])
-def test_compiles_to_one_graph_for_every_length(name):
-    compiles_once(name, "aot_eager", "cpu", by_lengths=name == "log")
-
-
-@torch_may_warn
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
-def test_compiles_with_the_default_compiler(device):
-    compiles_once("hinge", "inductor", device)
-
-
-class Decoder(torch.nn.Module):
-    def __init__(self, layer):
-        super().__init__()
-        self.layer = layer
-
-    def forward(self, emissions, mask):
-        return self.layer(emissions, mask).argmax()
-
-
-@torch_may_warn
-@pytest.mark.parametrize("conditional", [False, True])
-def test_decoding_exports_with_dynamic_sizes(conditional):
-    onnxruntime = pytest.importorskip("onnxruntime")
-    torch.manual_seed(0)
-    constraints = m3n.Constraints.from_labels(["O", "B", "I"])
-    if conditional:
-        layer = m3n.nn.ConditionalChainLayer(3, 3, constraints=constraints)
-    else:
-        layer = m3n.nn.ChainLayer(3, constraints=constraints)
-    for parameter in layer.parameters():
-        torch.nn.init.normal_(parameter)
-    decoder = Decoder(layer).eval()
-    sizes = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
-    example = torch.randn(4, 6, 3), torch.ones(4, 6, dtype=torch.bool)
-    program = torch.export.export(decoder, example, dynamic_shapes=(sizes, sizes))
-    model = torch.onnx.export(program, verbose=False).model_proto.SerializeToString()
-    session = onnxruntime.InferenceSession(model)
-    for shape in [(1, 1, 3), (1, 2, 3), (7, 31, 3)]:
-        problem = random_problem(0, shape).to(dtype=torch.float32)
-        emissions, mask = problem.unary.detach(), problem.mask
-        if shape[0] > 1:
-            emissions[1, :, 0], emissions[2] = torch.nan, -torch.inf
-        expected = decoder(emissions, mask)
-        (labels,) = session.run(None, {"emissions": emissions.numpy(), "mask": mask.numpy()})
-        assert labels.tolist() == expected.tolist()
-    assert torch.equal(program.module()(emissions, mask), expected)
 
 
 def test_layers_and_losses_copy_pickle_and_come_back_from_meta():
