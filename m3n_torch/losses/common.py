@@ -81,6 +81,6 @@ def settle(losses: Tensor, structure: Structure, forbidden: Tensor) -> Tensor:
 
 
 def exponential(exponents: Tensor) -> Tensor:
-    """``exp(x) - 1``. Past the largest float it is ``+inf`` and has no gradient, rather than NaN."""
+    """``exp(x) - 1``. On overflow it is ``+inf`` and has no gradient, rather than a NaN one."""
     overflows = exponents.detach().exp() == inf
     return exponents.masked_fill(overflows, 0).expm1().masked_fill(overflows, inf)

@@ -41,8 +41,8 @@ def make_inputs(shape: Shape, kind: Kind, device: str, *, ragged: bool = True) -
     """Float32 scores, with lengths from T/2 to T.
 
     - ``random``: standard normal scores, and gold drawn uniformly.
-    - ``trained``: the same, but gold gets 6 more at 97% of positions, as in a model that has learned
-      most of its data, and the other scores are halved.
+    - ``trained``: gold's unary score is 6 higher at 97% of positions, as in a model that has
+      learned most of its data, and the transition, start and end scores are halved.
     - ``bio``: like ``trained``, with the transitions and gold that BIO allows.
     """
     batch, length, labels = shape

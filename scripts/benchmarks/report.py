@@ -21,8 +21,8 @@ _BARS = {
 def hardware(device: str) -> str:
     if device == "cuda":
         return f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
-    vectors = torch.backends.cpu.get_cpu_capability()
-    return f"{torch.get_num_threads()} {platform.machine()} threads ({vectors}), torch {torch.__version__}"
+    processor = f"{platform.machine()}, {torch.backends.cpu.get_cpu_capability()}"
+    return f"{torch.get_num_threads()} CPU threads ({processor}), torch {torch.__version__}"
 
 
 def markdown(rows: list[Row]) -> str:

@@ -90,6 +90,7 @@ def test_score_refuses_a_partly_missing_labeling(target):
     ("call", "message"),
     [
         (lambda chain: chain.topk(0), r"k must be a positive integer, got 0"),
+        (lambda chain: chain.topk(10**9), r"k must be at most 10000"),
         (lambda chain: chain.sample(-1), r"n must be a positive integer, got -1"),
         (lambda chain: chain.scale(0), r"factor must be positive"),
         (lambda chain: chain.fix(GOLD + 3), r"labels must lie in \[0, 3\)"),

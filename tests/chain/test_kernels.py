@@ -16,7 +16,7 @@ QUESTIONS = {
     "slack": lambda chain, gold: m3n.hinge_loss(chain, gold, rescale="slack", reduction="none"),
 }
 # Label counts around the sizes of registers and tiles, and lengths past one block of steps.
-SHAPES = [(5, 70, 7), (3, 9, 64), (2, 6, 121), (2, 4, 257 + 60)]
+SHAPES = [(5, 70, 7), (3, 9, 64), (2, 6, 121), (2, 4, 317)]
 
 
 @pytest.fixture(autouse=True)

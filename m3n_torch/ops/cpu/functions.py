@@ -72,7 +72,7 @@ def _function(function: Callable[..., Any], inlined: bool) -> Any:
             **OPTIONS,
         }
         target.options.parse_as_flags(flags, {**options, "forceinline": inlined})
-        flags.no_compile = True
+        flags.no_compile = True  # type: ignore[misc, assignment]
         library = _LinkOnlyLibrary(target.target_context.codegen(), function.__name__)
         contexts = target.typing_context, target.target_context
         result = compiler.compile_extra(*contexts, function, kinds, None, flags, {}, library)

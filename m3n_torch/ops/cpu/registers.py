@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
+from llvmlite.ir import IRBuilder
 from numba.core import cgutils
 
-Builder = ir.IRBuilder
 Register = Any
 
 EXP_CUTOFF = {32: -60.0, 64: -400.0}
@@ -31,17 +31,17 @@ def constant(register: ir.VectorType, value: float) -> Register:
     return ir.Constant(register, [value] * register.count)
 
 
-def broadcast(builder: Builder, register: ir.VectorType, scalar: Any) -> Register:
+def broadcast(builder: IRBuilder, register: ir.VectorType, scalar: Any) -> Register:
     first = builder.insert_element(ir.Constant(register, None), scalar, cgutils.int32_t(0))
     return shuffle(builder, first, [0] * register.count)
 
 
-def shuffle(builder: Builder, value: Register, lanes: Sequence[int]) -> Register:
+def shuffle(builder: IRBuilder, value: Register, lanes: Sequence[int]) -> Register:
     order = ir.Constant(ir.VectorType(cgutils.int32_t, len(lanes)), list(lanes))
     return builder.shuffle_vector(value, value, order)
 
 
-def call(builder: Builder, name: str, result: ir.Type, *arguments: Any) -> Any:
+def call(builder: IRBuilder, name: str, result: ir.Type, *arguments: Any) -> Any:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
@@ -50,19 +50,19 @@ def suffix(register: ir.VectorType) -> str:
     return f"v{register.count}f{bit_width(register)}"
 
 
-def maximum(builder: Builder, left: Register, right: Register) -> Register:
+def maximum(builder: IRBuilder, left: Register, right: Register) -> Register:
     return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
 
-def minimum(builder: Builder, left: Register, right: Register) -> Register:
+def minimum(builder: IRBuilder, left: Register, right: Register) -> Register:
     return builder.select(builder.fcmp_ordered("<", left, right), left, right)
 
 
-def multiply_add(builder: Builder, left: Register, right: Register, rest: Register) -> Register:
+def multiply_add(builder: IRBuilder, left: Register, right: Register, rest: Register) -> Register:
     return call(builder, f"llvm.fmuladd.{suffix(left.type)}", left.type, left, right, rest)
 
 
-def fold(builder: Builder, combine: Callable[..., Register], registers: list[Register]) -> Any:
+def fold(builder: IRBuilder, combine: Callable[..., Register], registers: list[Register]) -> Any:
     """Combine every lane of the registers into one number, in a balanced tree."""
     while len(registers) > 1:
         paired = [
@@ -76,7 +76,7 @@ def fold(builder: Builder, combine: Callable[..., Register], registers: list[Reg
     return builder.extract_element(value, cgutils.int32_t(0))
 
 
-def _polynomial(builder: Builder, x: Register, coefficients: Sequence[float]) -> Register:
+def _polynomial(builder: IRBuilder, x: Register, coefficients: Sequence[float]) -> Register:
     # Estrin's scheme: the recursions wait on each result, so depth matters more than count.
     terms = [constant(x.type, coefficient) for coefficient in coefficients]
     while len(terms) > 1:
@@ -86,7 +86,7 @@ def _polynomial(builder: Builder, x: Register, coefficients: Sequence[float]) ->
     return terms[0]
 
 
-def exp(builder: Builder, x: Register) -> Register:
+def exp(builder: IRBuilder, x: Register) -> Register:
     """For ``x <= 0``: ``2^n`` times the Taylor series of ``exp(x - n log 2)``."""
     real, bits = x.type, bit_width(x.type)
     integer, mantissa = ir.VectorType(ir.IntType(bits), real.count), _MANTISSA_BITS[bits]
@@ -103,7 +103,7 @@ def exp(builder: Builder, x: Register) -> Register:
     return builder.select(large_enough, result, constant(real, 0.0))
 
 
-def log(builder: Builder, x: Register) -> Register:
+def log(builder: IRBuilder, x: Register) -> Register:
     """For normal ``x > 0``: ``n log 2`` plus the series of ``2 atanh((m - 1) / (m + 1))``."""
     real, bits = x.type, bit_width(x.type)
     integer = ir.VectorType(ir.IntType(bits), real.count)

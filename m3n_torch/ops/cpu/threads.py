@@ -11,9 +11,9 @@ import numba
 import torch
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic
 
 from m3n_torch.ops.cpu.cache import compile_cached
+from m3n_torch.ops.cpu.functions import inline, primitive
 from m3n_torch.ops.dispatch import FIRST_PROCESS
 
 SETUP = -1
@@ -49,15 +49,16 @@ def run_tasks(kernel: int, job: bytes, tasks: int, workers: int) -> bool:
         _pool_in_use.release()
 
 
-@intrinsic
-def _fails(context: Any, kernel: Any, job: Any, task: Any, worker: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        integer = cgutils.intp_t
-        function = ir.FunctionType(cgutils.int8_t, [integer] * 3).as_pointer()
-        succeeded = builder.call(builder.inttoptr(arguments[0], function), arguments[1:])
-        return builder.zext(cgutils.is_null(builder, succeeded), integer)
+@primitive
+def _fails(kernel: Any, job: Any, task: Any, worker: Any) -> Any:
+    """Call the kernel at this address: 1 if it returns False, and 0 otherwise."""
+    function = ir.FunctionType(cgutils.int8_t, [cgutils.intp_t] * 3).as_pointer()
 
-    return types.int64(*[types.int64] * 4), generate
+    def emit(builder: Any, address: Any, *arguments: Any) -> Any:
+        succeeded = builder.call(builder.inttoptr(address, function), arguments)
+        return builder.zext(cgutils.is_null(builder, succeeded), cgutils.intp_t)
+
+    return types.int64, emit
 
 
 def _run_serial(kernel: int, job: int, tasks: int) -> int:
@@ -67,16 +68,18 @@ def _run_serial(kernel: int, job: int, tasks: int) -> int:
     return failures + _fails(kernel, job, FINISH, 0)
 
 
-@intrinsic
-def _claim(context: Any, counter: Any, count: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = builder.inttoptr(arguments[0], cgutils.intp_t.as_pointer())
-        return builder.atomic_rmw("add", address, arguments[1], "monotonic")
+@primitive
+def _claim(counter: Any, count: Any) -> Any:
+    """Add to the counter at this address atomically, and return what it held."""
 
-    return types.int64(types.int64, types.int64), generate
+    def emit(builder: Any, address: Any, count: Any) -> Any:
+        pointer = builder.inttoptr(address, cgutils.intp_t.as_pointer())
+        return builder.atomic_rmw("add", pointer, count, "monotonic")
+
+    return types.int64, emit
 
 
-@numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
+@inline
 def _work(kernel: int, job: int, tasks: int, workers: int, claimed: int, worker: int) -> int:
     # Examples differ in length, so workers claim a few at a time rather than an equal share.
     failures, share = 0, max(1, tasks // (16 * workers))
@@ -91,7 +94,7 @@ def _work(kernel: int, job: int, tasks: int, workers: int, claimed: int, worker:
 def _run_parallel(kernel: int, job: int, tasks: int, workers: int, claimed: int) -> int:
     failures = _fails(kernel, job, SETUP, 0)
     for worker in numba.prange(workers):
-        failures += _work(kernel, job, tasks, workers, claimed, numba.int64(worker))
+        failures += _work(kernel, job, tasks, workers, claimed, worker)
     return failures + _fails(kernel, job, FINISH, 0)
 
 

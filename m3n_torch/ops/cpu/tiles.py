@@ -10,16 +10,17 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
+from llvmlite.ir import IRBuilder
 from numba.core import cgutils, types
 from numba.extending import lower_builtin, type_callable
 
 from m3n_torch.ops.cpu import registers
 from m3n_torch.ops.cpu.functions import inline, primitive
-from m3n_torch.ops.cpu.registers import Builder, Register
+from m3n_torch.ops.cpu.registers import Register
 from m3n_torch.ops.cpu.types import Pointer, PointerType, TileType
 
 
-def _split(builder: Builder, tile: TileType, value: Any) -> list[Register]:
+def _split(builder: IRBuilder, tile: TileType, value: Any) -> list[Register]:
     """The registers of a tile, or of a number broadcast to one."""
     if isinstance(value.type, ir.ArrayType):
         return [builder.extract_value(value, index) for index in range(tile.registers)]
@@ -30,7 +31,7 @@ def _split(builder: Builder, tile: TileType, value: Any) -> list[Register]:
 
 
 def _map(
-    builder: Builder, tile: TileType, operation: Callable[..., Register], *values: Any
+    builder: IRBuilder, tile: TileType, operation: Callable[..., Register], *values: Any
 ) -> list[Register]:
     operands = zip(*(_split(builder, tile, value) for value in values), strict=True)
     return [operation(builder, *group) for group in operands]
@@ -48,14 +49,14 @@ def _define_operator(function: Callable[..., Any], operation: Callable[..., Regi
 
     @lower_builtin(function, TileType, TileType)
     @lower_builtin(function, TileType, types.Float)
-    def lower_operator(context: Any, builder: Builder, signature: Any, arguments: Any) -> Any:
+    def lower_operator(context: Any, builder: IRBuilder, signature: Any, arguments: Any) -> Any:
         return _lanewise(operation, *signature.args)[1](builder, *arguments)
 
 
-_define_operator(operator.add, Builder.fadd)
-_define_operator(operator.sub, Builder.fsub)
-_define_operator(operator.mul, Builder.fmul)
-_define_operator(operator.truediv, Builder.fdiv)
+_define_operator(operator.add, IRBuilder.fadd)
+_define_operator(operator.sub, IRBuilder.fsub)
+_define_operator(operator.mul, IRBuilder.fmul)
+_define_operator(operator.truediv, IRBuilder.fdiv)
 
 
 @primitive
@@ -89,7 +90,7 @@ def log(tile: TileType) -> Any:
 def zero_below(tile: TileType, test: TileType, limit: types.Float) -> Any:
     """``tile``, with 0 in the lanes where ``test < limit``."""
 
-    def choose(builder: Builder, value: Register, test: Register, limit: Register) -> Register:
+    def choose(builder: IRBuilder, value: Register, test: Register, limit: Register) -> Register:
         below = builder.fcmp_ordered("<", test, limit)
         return builder.select(below, registers.constant(value.type, 0.0), value)
 
@@ -112,14 +113,14 @@ def smallest(tile: TileType) -> Any:
 
 @primitive
 def total(tile: TileType) -> Any:
-    return _folded(Builder.fadd, tile)
+    return _folded(IRBuilder.fadd, tile)
 
 
 @primitive
 def at_least(tile: TileType, limit: types.Float) -> Any:
     """An integer with one bit for each lane, set where ``tile >= limit``."""
 
-    def emit(builder: Builder, *values: Any) -> Any:
+    def emit(builder: IRBuilder, *values: Any) -> Any:
         bits = cgutils.intp_t(0)
         tests = _map(builder, tile, lambda b, *pair: b.fcmp_ordered(">=", *pair), *values)
         for index, test in enumerate(tests):
@@ -154,7 +155,7 @@ def full(pointer: PointerType, number: types.Float) -> Any:
     return tile, lambda builder, _, value: cgutils.pack_array(builder, _split(builder, tile, value))
 
 
-def _lane_tests(builder: Builder, tile: TileType, relation: str, index: Any) -> list[Register]:
+def _lane_tests(builder: IRBuilder, tile: TileType, relation: str, index: Any) -> list[Register]:
     """For each register, which of its lanes' positions in the tile stand in this relation."""
     integer = ir.VectorType(ir.IntType(tile.dtype.bitwidth), tile.lanes)
     limit = registers.broadcast(builder, integer, builder.trunc(index, integer.element))
@@ -170,7 +171,7 @@ def one_lane(
     """Like :func:`full`, but with another number in one lane, which may lie outside the tile."""
     tile = pointer.tile
 
-    def emit(builder: Builder, _: Any, lane: Any, *numbers: Any) -> Any:
+    def emit(builder: IRBuilder, _: Any, lane: Any, *numbers: Any) -> Any:
         choices = [_split(builder, tile, number)[0] for number in numbers]
         tests = _lane_tests(builder, tile, "==", lane)
         return cgutils.pack_array(builder, [builder.select(test, *choices) for test in tests])
@@ -178,7 +179,7 @@ def one_lane(
     return tile, emit
 
 
-def _addresses(builder: Builder, tile: TileType, pointer: Any) -> list[Any]:
+def _addresses(builder: IRBuilder, tile: TileType, pointer: Any) -> list[Any]:
     first = builder.bitcast(pointer, tile.register.as_pointer())
     return [builder.gep(first, [cgutils.intp_t(index)]) for index in range(tile.registers)]
 
@@ -188,7 +189,7 @@ _UNALIGNED = 1
 
 @primitive
 def load(pointer: PointerType) -> Any:
-    def emit(builder: Builder, address: Any) -> Any:
+    def emit(builder: IRBuilder, address: Any) -> Any:
         addresses = _addresses(builder, pointer.tile, address)
         return cgutils.pack_array(builder, [builder.load(at, align=_UNALIGNED) for at in addresses])
 
@@ -197,7 +198,7 @@ def load(pointer: PointerType) -> Any:
 
 @primitive
 def store(pointer: PointerType, tile: TileType) -> Any:
-    def emit(builder: Builder, address: Any, value: Any) -> None:
+    def emit(builder: IRBuilder, address: Any, value: Any) -> None:
         addresses = _addresses(builder, tile, address)
         for at, register in zip(addresses, _split(builder, tile, value), strict=True):
             builder.store(register, at, align=_UNALIGNED)
@@ -211,7 +212,7 @@ def load_first(pointer: PointerType, count: types.Integer, fill: types.Float) ->
     tile = pointer.tile
     name = f"llvm.masked.load.{registers.suffix(tile.register)}.p0"
 
-    def emit(builder: Builder, address: Any, count: Any, fill: Any) -> Any:
+    def emit(builder: IRBuilder, address: Any, count: Any, fill: Any) -> Any:
         other, align = _split(builder, tile, fill)[0], cgutils.int32_t(_UNALIGNED)
         masks = _lane_tests(builder, tile, "<", count)
         loaded = [
@@ -228,7 +229,7 @@ def store_first(pointer: PointerType, count: types.Integer, tile: TileType) -> A
     """Like :func:`store`, but writes at most ``count`` numbers."""
     name = f"llvm.masked.store.{registers.suffix(tile.register)}.p0"
 
-    def emit(builder: Builder, address: Any, count: Any, value: Any) -> None:
+    def emit(builder: IRBuilder, address: Any, count: Any, value: Any) -> None:
         addresses, masks = (
             _addresses(builder, tile, address),
             _lane_tests(builder, tile, "<", count),
@@ -248,6 +249,6 @@ def store_first(pointer: PointerType, count: types.Integer, tile: TileType) -> A
 
 @primitive
 def smallest_trusted(tile: TileType) -> Any:
-    """The smallest sum of products of :func:`exp` to which the terms cut to 0 make no difference."""
+    """The least sum of products of :func:`exp` that the terms it cut to 0 cannot affect."""
     limit = math.exp(0.58 * registers.EXP_CUTOFF[tile.dtype.bitwidth])
     return tile.dtype, lambda builder, _: tile.register.element(limit)

@@ -1,6 +1,8 @@
 """Checks a chain's arguments and brings them into the form that the ops take."""
 
 from collections.abc import Sequence
+from math import inf
+from numbers import Integral
 
 import torch
 from torch import Tensor
@@ -106,9 +108,11 @@ def check_backend(backend: str, unary: Tensor) -> None:
         raise ValueError(f"backend 'numba' needs tensors on the CPU, got {unary.device}")
 
 
-def check_count(name: str, count: int) -> None:
-    if not isinstance(count, int) or count < 1:
+def check_count(name: str, count: int, most: float = inf) -> None:
+    if not isinstance(count, Integral) or count < 1:
         raise ValueError(f"{name} must be a positive integer, got {count!r}")
+    if count > most:
+        raise ValueError(f"{name} must be at most {most}, got {count}")
 
 
 def read_span(start: Tensor | int, stop: Tensor | int, scores: Scores) -> Tensor:
@@ -124,8 +128,8 @@ def read_span(start: Tensor | int, stop: Tensor | int, scores: Scores) -> Tensor
             check_shape(name, bound, "[..., B]", (*bound.shape[:-1], batch))
         return bound.long()
 
-    start, stop = torch.broadcast_tensors(read("start", start), read("stop", stop))
-    check_entries("start", start, (start >= 0) & (start <= stop), "lie in [0, stop]")
-    check_entries("stop", stop, stop <= length, "be at most T")
+    begins, ends = torch.broadcast_tensors(read("start", start), read("stop", stop))
+    check_entries("start", begins, (begins >= 0) & (begins <= ends), "lie in [0, stop]")
+    check_entries("stop", ends, ends <= length, "be at most T")
     positions = torch.arange(length, device=kept.device)
-    return kept & (positions >= start.unsqueeze(-1)) & (positions < stop.unsqueeze(-1))
+    return kept & (positions >= begins.unsqueeze(-1)) & (positions < ends.unsqueeze(-1))

@@ -16,6 +16,8 @@ from m3n_torch.ops.dispatch import Backend
 from m3n_torch.structures.chain import arguments, posterior, transforms
 from m3n_torch.structures.chain.posterior import Posterior
 
+MAX_RANK = 10_000
+"""The largest k that ``topk`` takes."""
 MAX_ERROR_COUNT_ENTRIES = 2**30
 """The most entries that ``best_per_error_count`` may hold in its ``B * T * T * K`` table."""
 
@@ -106,7 +108,7 @@ class Chain(Structure):
 
         Slots past the number that exist hold ``-inf`` and -100. O(kBTK) more time and memory.
         """
-        arguments.check_count("k", k)
+        arguments.check_count("k", k, MAX_RANK)
         labelings, regrets = ranking.best_labelings(self.scores, self.backend, k)
         scores = self.score(labelings).T.masked_fill(regrets == inf, -inf)
         # Two labelings closer than the rounding of their sums must still come out in order.

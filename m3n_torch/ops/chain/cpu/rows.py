@@ -109,7 +109,7 @@ def exp_sum(options: Pointer, count: int, top: float) -> float:
 
 @inline
 def weighted_sum(panel: Pointer, weights: Pointer, stride: int, count: int) -> Tile:
-    """The sum of ``count`` consecutive tiles, each times its weight; weights lie ``stride`` apart."""
+    """The weighted sum of ``count`` consecutive tiles. The weights lie ``stride`` apart."""
     size, done = width(panel), 0
     result = full(panel, 0.0)
     if size <= 32:
