@@ -18,8 +18,8 @@ from m3n_torch.training.model import StructuredModel
 Tensors = dict[str, Tensor]
 Runner = Callable[[Tensors], Tensor]
 
-# The sizes of made-up examples: one batch is traced, and the other checks the result.
-_TRACED, _CHECKED = (5, 7, 4), (11, 2, 9, 1, 6)
+# The sizes of made-up examples: the first batch is traced, and the others check the result.
+_SIZES = ((5, 7, 4), (11, 2, 9, 1, 6), (1,))
 
 
 class Decoder(nn.Module):
@@ -39,13 +39,13 @@ def export(predictor: Predictor, output: Path) -> Tensors:
     """Write the decoder with dynamic batch size and length, and return an example of its inputs.
 
     The suffix picks the format: .onnx or .pt2. The file is kept only if, loaded again, it decodes
-    a batch of other sizes as the model does. It carries the data source's state as JSON.
+    batches of other sizes as the model does. It carries the data source's state as JSON.
     """
     save = {".onnx": _save_onnx, ".pt2": _save_program}.get(output.suffix)
     if save is None:
         raise InputError(f"output must end in .onnx or .pt2, got {output}")
-    batches = [predictor.source.example_batch(sizes) for sizes in (_TRACED, _CHECKED)]
-    traced, checked = (batch.inputs | batch.layout for batch in batches)
+    batches = [predictor.source.example_batch(sizes) for sizes in _SIZES]
+    traced, *checked = (batch.inputs | batch.layout for batch in batches)
     # The loops of an exported program fail if asked for gradients.
     decoder = Decoder(predictor.model, batches[0]).eval().requires_grad_(False)
     state = json.dumps(predictor.source.state_dict(), default=Tensor.tolist)
@@ -54,15 +54,15 @@ def export(predictor: Predictor, output: Path) -> Tensors:
         try:
             # By default torch unrolls an LSTM, which fixes the length.
             with register_lstm_while_loop_decomposition():
-                shapes = _dynamic_shapes(traced, checked)
+                shapes = _dynamic_shapes(traced, checked[0])
                 program = torch.export.export(decoder, (traced,), dynamic_shapes=(shapes,))
-                labels = save(program, state, scratch)(checked)
+                decoded = list(map(save(program, state, scratch), checked))
         except (InputError, OSError):
             raise
         except Exception as error:
             # The exporters and the runtime share no narrower base class.
             raise _refusal(predictor, output, _first_cause(error)) from error
-        if not torch.equal(labels, decoder(checked)):
+        if not all(map(torch.equal, decoded, map(decoder, checked))):
             raise _refusal(predictor, output, "the exported program decodes differently")
     return traced
 

@@ -36,7 +36,7 @@ def sgd(
 ) -> OptimizerLRScheduler:
     """Minimise `0.5 |w|^2 + C * sum of the examples' losses`, over every parameter."""
     _check_range("C", C, low=1e-30)
-    _check_range("averaging_power", averaging_power, high=5)
+    _check_range("averaging_power", averaging_power, high=4)
     if trainer.gradient_clip_val and sparse_tables(model):
         raise InputError("sparse gradients cannot be clipped: set trainer.gradient_clip_val=null")
     # Steps see the mean loss, so the objective is divided by C times the number of examples.

@@ -1,4 +1,6 @@
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -7,6 +9,7 @@ import torch
 
 import m3n_torch as m3n
 from tests.cli.commands import run, sentences
+from tests.cli.manual import blocks, commands
 
 
 def encoded(predictor, words):
@@ -28,8 +31,14 @@ def batches(predictor):
     return [encoded(predictor, some) for some in (words, [words[0] * 30], [["Ada"]])]
 
 
-def test_onnx_runtime_decodes_at_other_sizes(checkpoint):
-    run("export", f"checkpoint={checkpoint}", "output=model.onnx")
+def test_the_manuals_commands_end_in_onnx_that_decodes_at_other_sizes(trained, checkpoint, corpus):
+    shutil.copytree(trained, "runs/ner")
+    shutil.copy(corpus / "test.txt", "test.txt")
+    Path("new.txt").write_text("Ada\nleft\n")
+    for program, *options in commands("commands.md"):
+        run(program.removeprefix("m3n-"), *options)
+    exec("\n".join(blocks("commands.md", "py")), {})
+
     session, predictor = onnxruntime.InferenceSession("model.onnx"), m3n.load(checkpoint)
     for tensors, labels in batches(predictor):
         (decoded,) = session.run(None, {name: tensor.numpy() for name, tensor in tensors.items()})
