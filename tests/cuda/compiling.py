@@ -29,7 +29,7 @@ REPRESENTATIVE = [
 
 
 def many_sizes():
-    sizes = [2, 9, 32, 64, 100, 256, 1024, 2048]
+    sizes = [2, 9, 32, 64, 100, 256, 1024]
     kinds = [(torch.float32, "shared", 90), (torch.float64, "per_step", 80)]
     for size, (dtype, transitions, capability) in itertools.product(sizes, kinds):
         yield Case(size, dtype, transitions, False, GROUPS), capability

@@ -10,7 +10,7 @@ from m3n_torch.ops.chain.cuda import launching
 from tests.chain.problems import random_problem
 from tests.cuda.calls import calls, moved
 
-_FREE = ("new_empty", "unbind", "select", "expand")
+_FREE = ("new_empty", "expand")
 
 
 class Launches(TorchDispatchMode):

@@ -236,7 +236,8 @@ def sweep_gradient(
     cells = batch, length
     targets = empty(cells, dtype=torch.int64)
     edges = Edges(targets, empty(cells), empty((*cells, 3, num_labels)), empty(batch))
-    results = Results(empty(prefix.shape), *empty((2, batch, num_labels)), edges)
+    boundary = batch, num_labels
+    results = Results(empty(prefix.shape), empty(boundary), empty(boundary), edges)
     launch(_backward_kernel, (batch, chunks, 1), chains, swept, size, maps, results)
     entropies = swept.grad_entropies is not None
     grad_transition = sum_edges(scores, edges, swept.prefix, swept.gold, smooth, entropies)

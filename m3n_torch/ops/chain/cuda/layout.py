@@ -11,7 +11,7 @@ from torch import Tensor
 from m3n_torch.ops.chain.scores import Scores
 
 WARP_TILE = {torch.float32: 1024, torch.float64: 256}
-"""The entries of a matrix that one warp holds. A float64 ``exp`` needs many registers of its own."""
+"""The entries of a matrix that one warp holds. A float64 ``exp`` needs many registers too."""
 MAX_WARPS = 8
 """With more, a thread could not have 255 registers, and some kernels would spill."""
 POSITIONS_PER_WARP = 64
@@ -48,7 +48,7 @@ class Chains(NamedTuple):
 
 
 def lay_out(scores: Scores, warps: int | None = None) -> Chains:
-    """The scores for programs of this many warps; by default, as few as hold a matrix."""
+    """The scores for programs of this many warps; by default one, if it can hold a matrix."""
     unary, transition, start, end, mask = scores
     _, length, num_labels = unary.shape
     strides = transition.stride()
@@ -76,7 +76,8 @@ def _constants(
 ) -> tuple[tl.constexpr, ...]:
     block = max(1 << (num_labels - 1).bit_length(), 2)
     warp_tile = WARP_TILE[dtype]
-    warps = warps or min(max(block * block // warp_tile, 1), MAX_WARPS)
+    # One warp needs no barriers. Past that, more warps leave each thread less to hold.
+    warps = warps or (1 if block * block <= warp_tile else MAX_WARPS)
     rows = min(max(warps * warp_tile // block, 1), block)
     values = per_step, num_labels, block, rows, warps * POSITIONS_PER_WARP, warps
     return tuple(map(tl.constexpr, values))
