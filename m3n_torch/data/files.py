@@ -44,7 +44,7 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, str]]
         # The decoder works a block ahead of the lines that were handed out.
         ahead = getattr(error, "object", b"")[: getattr(error, "start", 0)].count(b"\n")
         raise _wrong_encoding(path, number + ahead + 1, encoding) from error
-    except (*READ_ERRORS, LookupError) as error:
+    except READ_ERRORS as error:
         raise unreadable(path, error) from error
 
 
@@ -53,7 +53,7 @@ def write_lines(path: Path, lines: Iterable[str], encoding: str = "utf-8") -> No
     try:
         with open_file(path, "wt", encoding) as file:
             file.writelines(f"{line}\n" for line in lines)
-    except (UnicodeError, LookupError) as error:
+    except UnicodeEncodeError as error:
         raise InputError(f"cannot write {path.name} as {encoding}: {error}") from error
 
 

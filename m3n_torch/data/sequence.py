@@ -73,6 +73,10 @@ class SequenceSource(DataSource):
         super().__init__(**batching)
         if not (isinstance(val_fraction, int | float) and 0 <= val_fraction < 1):
             raise InputError(f"data.val_fraction must be from 0 to below 1, got {val_fraction!r}")
+        try:
+            "text".encode(encoding)
+        except (LookupError, TypeError) as error:
+            raise InputError(f"data.encoding={encoding} is not a text encoding") from error
         self.featurizer = featurizer or (Vocabulary() if self.holds == "tokens" else Dense())
         if self.featurizer.reads != self.holds:
             raise InputError(
@@ -102,10 +106,12 @@ class SequenceSource(DataSource):
         file = self.files[name]
         if file is None and self.dataset is not None:
             file = fetch(self.dataset, name)
-        if file is None:
-            return []
+        return [] if file is None else self.read_file(file, name)
+
+    def read_file(self, file: Any, option: str) -> list[Example]:
+        """The labelled examples in the file that an option names."""
         if not isinstance(file, str | PathLike):
-            raise InputError(f"data.{name} must be the path of one file, got {file!r}")
+            raise InputError(f"data.{option} must be the path of one file, got {file!r}")
         examples = list(filter(len, self.read(Path(file).expanduser(), labelled=True)))
         if not examples:
             raise InputError(f"{file} holds no examples")

@@ -54,6 +54,8 @@ def test_folds(letters):
     assert folds(Handwriting(), "train") == [1]
     assert folds(Handwriting(), "test") == [0, *range(2, 10)]
     assert folds(Handwriting(train_folds=[0, 5], test_folds=9), "test") == [9]
+    assert folds(Handwriting(folds_file=str(letters), train_folds=3), "train") == [3]
+    assert folds(Handwriting(train=letters), "test") == []
     with pytest.raises(InputError, match="different folds"):
         Handwriting(test_folds=[1, 2])
 
@@ -64,7 +66,7 @@ def test_pixels_run_row_by_row(letters):
 
 
 def test_predicting_and_drawing_letters(letters, tmp_path):
-    source = fitted(Handwriting, letters)
+    source = fitted(Handwriting, letters, test=letters)
     model = memorising_model(source, "features")
     source.predict(model, letters, tmp_path / "out")
     rows = [line.split("\t") for line in (tmp_path / "out").read_text().splitlines()]

@@ -71,12 +71,23 @@ def test_a_suspicious_layout_is_reported(tmp_path, caplog, text, warning):
     assert warning in caplog.text
 
 
-def test_chosen_columns(tmp_path):
+def test_chosen_columns(tmp_path, caplog):
     source = fitted(Conll, save(tmp_path / "a", "N 1 cat NN\n"), input_columns=[2, 3], tag_column=0)
     (example,) = source.examples("train")
     assert (example.inputs, example.tags) == ([("cat", "NN")], ["N"])
     (example,) = source.read(save(tmp_path / "b", "dog NN\n"), labelled=False)
     assert example.inputs == [("dog", "NN")]
+    assert not caplog.text
+    source.read(tmp_path / "a", labelled=False)
+    assert "If the file lacks the tag column 0" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "option", [{"input_columns": [-2]}, {"tag_column": "ner"}, {"encoding": "utf-9"}], ids=str
+)
+def test_a_bad_option_is_named(option):
+    with pytest.raises(InputError, match=f"data.{next(iter(option))}"):
+        Conll(**option)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """`data=conll`: column files and CoNLL-U."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from m3n_torch.data.prediction import extra_columns
 from m3n_torch.data.sequence import Results, SequenceSource, as_list
 from m3n_torch.data.sources.columns import ColumnReader, format_columns
 from m3n_torch.data.sources.conllu import format_conllu, is_conllu, read_conllu
+
+log = logging.getLogger(__name__)
 
 
 class Conll(SequenceSource):
@@ -40,8 +43,12 @@ class Conll(SequenceSource):
         super().__init__(*files, **options)
         self.input_columns = as_list("input_columns", input_columns, int)
         self.input_fields = as_list("input_fields", input_fields, str)
-        if type(tag_column) is not int:
-            raise InputError(f"data.tag_column must be a number counted from 0, got {tag_column!r}")
+        # Counted from the end, an input column would move in a file without tags.
+        if type(tag_column) is not int or min(self.input_columns) < 0:
+            raise InputError(
+                "data.input_columns and data.tag_column are numbers counted from 0, and only the "
+                f"latter may be negative; got {self.input_columns} and {tag_column!r}"
+            )
         if comments not in ("auto", True, False):
             raise InputError(f"data.comments must be auto, true or false, got {comments!r}")
         if {*self.input_fields, tag_field} - {
@@ -60,7 +67,13 @@ class Conll(SequenceSource):
         if is_conllu(path):
             return read_conllu(path, lines, self.input_fields, self.tag_field if labelled else None)
         tag_column = self.tag_column if labelled else None
-        return iter(ColumnReader(path, lines, self.input_columns, tag_column, self.comments))
+        reader = ColumnReader(path, lines, self.input_columns, tag_column, self.comments)
+        if not labelled and 0 <= self.tag_column < max(self.input_columns) < reader.width:
+            log.warning(
+                f"{path}: reading columns {self.input_columns}. If the file lacks the tag column "
+                f"{self.tag_column}, they have moved: set data.input_columns"
+            )
+        return iter(reader)
 
     def write(self, path: Path, results: Results) -> None:
         def lines() -> Iterator[str]:

@@ -30,11 +30,12 @@ class _Letter(NamedTuple):
 
 
 class Handwriting(SequenceSource):
-    """Words in the format of `letter.data`. A split with no file of its own is made of folds.
+    """Words in the format of `letter.data`. Without a `train` file, splits are made of folds.
 
     Args:
         train_folds: The folds to train on, from 0 to 9.
         test_folds: The folds to test on. None for all the others.
+        folds_file: The file that holds the folds. None for the published one.
         options: The options of `SequenceSource`.
     """
 
@@ -45,6 +46,7 @@ class Handwriting(SequenceSource):
         *files: Any,
         train_folds: Sequence[int] = (1,),
         test_folds: Sequence[int] | None = None,
+        folds_file: str | None = None,
         **options: Any,
     ) -> None:
         super().__init__(*files, **options)
@@ -57,6 +59,7 @@ class Handwriting(SequenceSource):
                 f"got {sorted(train)} and {sorted(test)}"
             )
         self.folds = {"train": train, "test": test}
+        self.folds_file = folds_file
 
     def read(self, path: Path, labelled: bool) -> Iterator[Example]:
         word = []
@@ -70,9 +73,9 @@ class Handwriting(SequenceSource):
             raise InputError(f"{path}, line {word[-1].number}: the file ends inside a word")
 
     def read_split(self, name: str) -> Iterable[Example]:
-        if self.files[name] is not None or name not in self.folds:
+        if self.files["train"] or self.files[name] or name not in self.folds:
             return super().read_split(name)
-        return [word for word in self._published if word.record[0].fold in self.folds[name]]
+        return [word for word in self._words if word.record[0].fold in self.folds[name]]
 
     def write(self, path: Path, results: Results) -> None:
         lines = (
@@ -92,10 +95,8 @@ class Handwriting(SequenceSource):
         return f"Test words and their predictions: {folder / 'predictions.png'}"
 
     @cached_property
-    def _published(self) -> list[Example]:
-        path = fetch("ocr", "all")
-        assert path is not None
-        return list(self.read(path, labelled=True))
+    def _words(self) -> list[Example]:
+        return self.read_file(self.folds_file or fetch("ocr", "all"), "folds_file")
 
 
 def _parse(path: Path, number: int, line: str) -> _Letter:

@@ -29,7 +29,7 @@ class Segmentation(SequenceSource):
             yield _example(line, str(path), [number])
 
     def read_split(self, name: str) -> Iterable[Example]:
-        if self.files["train"] is not None or self.files[name] is not None:
+        if self.files["train"] or self.files[name]:
             return super().read_split(name)
         cut = int(_TEST_FRACTION * len(self._reference))
         return {"train": self._reference[cut:], "val": [], "test": self._reference[:cut]}[name]

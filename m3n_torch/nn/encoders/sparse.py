@@ -26,4 +26,9 @@ class SparseLinear(nn.Module):
         ids = torch.where(mask.bool()[..., None], features, 0).flatten(0, 1)
         # Weighting id 0 by zero keeps the fast kernels, which `padding_idx` would give up.
         present = (ids != 0).to(self.weights.weight.dtype)
-        return self.weights(ids, per_sample_weights=present).unflatten(0, mask.shape)
+        if torch.compiler.is_exporting():
+            # ONNX has no embedding bag, and its exporter's stand-in is a slow loop.
+            scores = (self.weights.weight[ids.long()] * present[..., None]).sum(1)
+        else:
+            scores = self.weights(ids, per_sample_weights=present)
+        return scores.unflatten(0, mask.shape)
