@@ -108,9 +108,11 @@ def define(
     def call(backend: Backend | None, scores: Tensor, *rest: Any) -> Any:
         if is_eager(scores):
             return (with_gradient if torch.is_grad_enabled() else run)(backend, scores, *rest)
-        if torch.compiler.is_exporting() or (
-            not torch.compiler.is_compiling() and _under_torch_func()
-        ):
+        if torch.compiler.is_exporting():
+            # The exporter's loops fail on tensors that require gradients, even under `no_grad`.
+            flat = (value.detach() if isinstance(value, Tensor) else value for value in rest)
+            return plain(*gather(scores.detach(), *flat))
+        if not torch.compiler.is_compiling() and _under_torch_func():
             return differentiate_plain(backend, scores, *rest)
         return operator(backend, scores, *rest)
 

@@ -34,7 +34,7 @@ def compiles_once(name, backend, device, by_lengths=False):
 
 # Tracing is slow, and these add no code to what the others reach.
 _REPEATS = {"max", "log_partition", "log_marginals", "relative_max_marginals", "log_odds_against"}
-_REPEATS |= {"perceptron", "topk", "pointwise_log"}
+_REPEATS |= {"perceptron", "topk", "pointwise_log", "marginals", "max_marginals", "score", "exp"}
 
 
 @pytest.mark.parametrize("name", [name for name in CALLS if name not in _REPEATS])

@@ -76,8 +76,6 @@ def _function(function: Callable[..., Any], inlined: bool) -> Any:
         library = _LinkOnlyLibrary(target.target_context.codegen(), function.__name__)
         contexts = target.typing_context, target.target_context
         result = compiler.compile_extra(*contexts, function, kinds, None, flags, {}, library)
-        if not inlined:
-            library.get_function(result.fndesc.mangled_name).add_function_attribute("noinline")
 
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             context.add_linking_libs([library])
@@ -95,5 +93,5 @@ def inline(function: Callable[..., Any]) -> Any:
 
 
 def subroutine(function: Callable[..., Any]) -> Any:
-    """A function that is compiled once per kernel: for long ones outside the inner loops."""
+    """A function that LLVM need not copy: for long ones outside the inner loops."""
     return _function(function, inlined=False)
