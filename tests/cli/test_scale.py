@@ -5,15 +5,27 @@ import os
 import sqlite3
 from contextlib import closing
 
+import optuna
 import pytest
 import torch
 
 from tests.cli.commands import metrics, run, scores, weights
 
+# Optuna's own handler would keep writing to the captured stream of the first test that uses it.
+optuna.logging.disable_default_handler()
+
+# Weights that start at zero tie exactly under a hinge, and rounding then picks the subgradient. So
+# the sparse model gets a smooth loss, and the hinge a model that starts at random.
 EXPERIMENTS = {
-    "sparse": {"defaults": [{"override /model": "templates"}, {"override /optimizer": "sgd"}]},
+    "sparse": {
+        "defaults": [
+            {"override /model": "templates"},
+            {"override /optimizer": "sgd"},
+            {"override /loss": "softmax_margin"},
+        ]
+    },
     "dense": {
-        "defaults": [{"override /model": "token_cnn"}, {"override /loss": "log"}],
+        "defaults": [{"override /model": "token_cnn"}],
         "model": {"encoder": {"dropout": 0, "hidden_size": 8}},
     },
 }
@@ -27,8 +39,7 @@ def sweeps(base, tmp_path_factory):
     for name, config in EXPERIMENTS.items():
         text = f"# @package _global_\n{json.dumps(config)}"
         (root / "conf" / "experiment" / f"{name}.yaml").write_text(text)
-    # 41 examples in batches of 8 leave one rank nothing in the last step. In float64 the order of
-    # a sum cannot flip a decision.
+    # 41 examples in batches of 8 leave one rank nothing in the last step.
     options = [*base, "experiment=sparse,dense", "data.eval_max_tokens=30"]
     options += ["trainer.precision=64-true", "-m", "--config-dir", root / "conf"]
     with pytest.MonkeyPatch.context() as patch:
@@ -38,7 +49,6 @@ def sweeps(base, tmp_path_factory):
     return root
 
 
-@pytest.mark.xdist_group("ranks")
 def test_two_ranks_equal_one_and_leave_one_folder_for_each_job(sweeps):
     assert sorted(path.name for path in sweeps.iterdir()) == ["conf", "one", "two"]
     assert sorted(path.name for path in (sweeps / "two").iterdir() if path.is_dir()) == ["0", "1"]
