@@ -1,7 +1,8 @@
 """Benchmark the chain layer: python -m scripts.benchmark_chain [--quick] [--device cuda]
 
-Peers that are not installed are left out; `pip install ".[peers]"` brings them. Run nothing else
-on the machine meanwhile. The output folder gets the tables, the raw figures and a chart.
+Peers that are not installed are left out; `pip install ".[peers]"` brings all but torbi,
+which loads only with torch 2.11 or older. Run nothing else on the machine meanwhile. The output
+folder gets the tables, the raw figures and a chart.
 """
 
 import argparse

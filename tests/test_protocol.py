@@ -46,6 +46,13 @@ def test_three_methods_give_the_multiclass_svm():
     torch.testing.assert_close(*(torch.autograd.grad(value, SCORES) for value in (ours, expected)))
 
 
+def test_forbidden_gold_gives_infinity_and_no_gradient():
+    scores = torch.tensor([[-torch.inf, 1], [-torch.inf, -torch.inf]], requires_grad=True)
+    losses = m3n.hinge_loss(Classes(scores), torch.tensor([0, 0]), reduction="none")
+    assert losses.tolist() == [torch.inf] * 2
+    assert not torch.autograd.grad(losses.sum(), scores)[0].any()
+
+
 def test_optional_methods_give_more_losses():
     structure = SmoothClasses(SCORES)
     expected = 2 * functional.cross_entropy(SCORES / 2, GOLD)

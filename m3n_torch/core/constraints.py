@@ -34,6 +34,11 @@ class Constraints:
                 check_shape(name, rule, "[K]", labels)
 
     @classmethod
+    def of(cls, rules: "Constraints | Tensor") -> "Constraints":
+        """Take a bare matrix as the rule for neighbours."""
+        return rules if isinstance(rules, Constraints) else cls(rules)
+
+    @classmethod
     def from_labels(
         cls, labels: Sequence[str], scheme: str = "BIO", *, start: bool = True, end: bool = True
     ) -> "Constraints":

@@ -129,7 +129,9 @@ def like(cost: Tensor, scores: Tensor) -> Tensor:
 
 
 def _tensor(numbers: Numbers) -> Tensor:
-    return numbers if isinstance(numbers, Tensor) else torch.tensor(numbers, dtype=torch.float64)
+    if isinstance(numbers, Tensor):
+        return numbers
+    return torch.tensor(numbers, dtype=torch.float64, device="cpu")
 
 
 def _unless_padding(cost: Tensor, gold: Tensor) -> Tensor:

@@ -8,9 +8,9 @@ from m3n_torch.core.errors import check_values
 IGNORE = -100
 """The label of a masked position, and of every position of a labeling that does not exist."""
 
-_MENDS = (
-    "To leave the position out, mask it: mask=mask & (gold != -100). To keep it with an unknown "
-    "label, pass gold as a boolean [B, T, K] candidate set that is all True there"
+MENDS = (
+    "To leave out a position whose gold is -100, mask it: mask=mask & (gold != -100). To keep it "
+    "with an unknown label, pass gold as a boolean [B, T, K] candidate set that is all True there"
 )
 
 
@@ -26,15 +26,23 @@ def accepted_labels(gold: Tensor, num_labels: int) -> Tensor:
     return (gold == torch.arange(num_labels, device=gold.device)) | (gold == IGNORE)
 
 
+def missing_labelings(labels: Tensor, kept: Tensor) -> Tensor:
+    """Boolean ``[B, 1]``: the rows that stand for "no labeling", with -100 wherever kept."""
+    return ((labels == IGNORE) | ~kept).all(1, keepdim=True)
+
+
 def check_labels(name: str, labels: Tensor, kept: Tensor | None, num_labels: int) -> None:
     """Insist on a label in ``[0, K)`` at every kept position."""
 
     def details(at: list[int]) -> str:
         label = labels[tuple(at)].item()
-        return f"{label} at {at}" + (f". {_MENDS}" if label == IGNORE and name == "gold" else "")
+        return f"{label} at {at}" + (f". {MENDS}" if label == IGNORE and name == "gold" else "")
 
     valid = (labels >= 0) & (labels < num_labels)
-    # Compiled code may not know the count, and formatting it would freeze it into the graph.
-    count = "K" if torch.compiler.is_compiling() else num_labels
-    rule = f"{name} must lie in [0, {count}) at every kept position"
+    if torch.compiler.is_compiling() or not labels.is_cpu:
+        # An assertion cannot look at the label, and formatting K would freeze it into a graph.
+        rule = f"{name} must lie in [0, K) at every kept position"
+        rule += f". {MENDS}" if name == "gold" else ""
+    else:
+        rule = f"{name} must lie in [0, {num_labels}) at every kept position"
     check_values(valid if kept is None else valid | ~kept, rule, details)

@@ -3,6 +3,7 @@
 Torch's own give NaN for a slice that is all ``-inf``.
 """
 
+from collections.abc import Callable
 from math import inf
 
 import torch
@@ -26,13 +27,38 @@ def log_softmax(scores: Tensor, dim: int = -1) -> Tensor:
     return scores.masked_fill(empty, 0).log_softmax(dim).masked_fill(empty, -inf)
 
 
+def surprise(log_probabilities: Tensor) -> Tensor:
+    """``-log p``, kept finite where p is 0 in any precision, so that products with p are 0."""
+    return -log_probabilities.clamp(min=-1000)
+
+
 def entropy(log_probabilities: Tensor, dim: int = -1) -> Tensor:
-    return -(log_probabilities.exp() * log_probabilities.nan_to_num(0.0, 0.0, 0.0)).sum(dim)
+    return (log_probabilities.exp() * surprise(log_probabilities)).sum(dim)
+
+
+def past_nan(function: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
+    """``function(values)``, where a NaN stays NaN but a gradient of 0 for it stays 0."""
+    broken = values.isnan()
+    return torch.where(broken, values, function(values.masked_fill(broken, 0)))
 
 
 def softplus(scores: Tensor) -> Tensor:
     # Torch's default threshold of 20 is too low for float64.
-    return torch.nn.functional.softplus(scores, threshold=40)
+    return past_nan(lambda x: torch.nn.functional.softplus(x, threshold=40), scores)
+
+
+def forbid(losses: Tensor, forbidden: Tensor) -> Tensor:
+    """``+inf`` and no gradient where ``forbidden``, unless the loss is NaN."""
+    return losses.masked_fill(forbidden & ~losses.isnan(), inf)
+
+
+def rise(total: Tensor, gold: Tensor) -> Tensor:
+    """``total - gold`` as a loss: never negative, and ``+inf`` where gold is forbidden."""
+    forbidden = gold == -inf
+    return forbid(
+        not_negative(total.masked_fill(total == -inf, 0) - gold.masked_fill(forbidden, 0)),
+        forbidden,
+    )
 
 
 def not_negative(losses: Tensor) -> Tensor:

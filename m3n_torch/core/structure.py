@@ -9,7 +9,7 @@ from torch import Tensor
 from m3n_torch.core.costs import Cost, PartCost
 from m3n_torch.core.errors import UnsupportedError
 from m3n_torch.core.labels import IGNORE
-from m3n_torch.core.numerics import not_negative
+from m3n_torch.core.numerics import rise
 
 
 class Structure(ABC):
@@ -25,7 +25,7 @@ class Structure(ABC):
     ``restrict(candidates)``       gold given as a candidate set
     ``topk(k)``                    the hinge with the 0/1 cost
     ``log_odds_against(gold)``     the log loss with the 0/1 cost
-    ``best_per_error_count(gold)`` slack rescaling
+    ``best_per_error_count(gold)`` slack rescaling; the 0/1 hinge with candidates
     ``log_marginals()``            pointwise log and exponential losses
     ``max_marginals(relative=)``   the pointwise hinge
     ============================== =================================================
@@ -66,11 +66,11 @@ class Structure(ABC):
         """
         augmented = self if cost is None else self.augment(gold, cost)
         if temperature == 0:
-            return not_negative(augmented.max() - self.score(gold))
+            return rise(augmented.max(), self.score(gold))
         if temperature != 1:
             augmented = capability(augmented, "scale", "a temperature")(1 / temperature)
         total = capability(augmented, "log_partition", "a likelihood loss")()
-        return not_negative(temperature * total - self.score(gold))
+        return rise(temperature * total, self.score(gold))
 
     def summed_violation(
         self, gold: Tensor, cost: Cost | None, temperature: float, mean: bool

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from m3n_torch.core import Structure
-from m3n_torch.core.costs import Cost, PartCost
+from m3n_torch.core.costs import Cost, PartCost, ZeroOne
 from m3n_torch.core.errors import UnsupportedError
 from m3n_torch.core.labels import is_candidate_set
-from m3n_torch.core.numerics import carry_nan, not_negative
+from m3n_torch.core.numerics import carry_nan, forbid, past_nan, rise, softplus
 from m3n_torch.core.structure import capability
 from m3n_torch.losses.reduction import Reduction, reduce
 
@@ -49,20 +49,32 @@ def violation(structure: Structure, gold: Tensor, cost: Cost | None, temperature
     cost = part_cost(cost, "this loss")
     if not is_candidate_set(gold):
         return structure.violation(gold, cost, temperature)
-    # Both totals are measured from one labeling, so that neither grows with the length.
-    anchor = structure.best_candidate(gold)
-    if cost is not None:
-        structure = structure.level().augment(gold, cost)
-    losses = structure.violation(anchor, None, temperature)
+    if temperature > 0:
+        return smooth_violation(structure, gold, cost, temperature)
+    # Measured from the best candidate part by part, the loss is as accurate as with plain gold.
+    structure = structure.level()
+    anchor, forbidden = representative(structure, gold)
+    augmented = structure if cost is None else structure.augment(gold, cost)
+    return forbid(augmented.violation(anchor, None), forbidden)
+
+
+def smooth_violation(
+    structure: Structure, gold: Tensor, cost: Cost | None, temperature: float
+) -> Tensor:
+    """The smooth maximum from the odds against gold, which unlike two totals do not cancel."""
+    structure = structure.level()
+    if isinstance(cost, PartCost):
+        structure = structure.augment(gold, cost)
+    if temperature != 1:
+        structure = capability(structure, "scale", "a temperature")(1 / temperature)
+    if isinstance(cost, ZeroOne) or hasattr(structure, "log_odds_against"):
+        log_odds = capability(structure, "log_odds_against", "the 0/1 cost")(gold)
+        return temperature * softplus(log_odds + isinstance(cost, ZeroOne) / temperature)
     inside = capability(structure, "restrict", "a candidate set")(gold)
-    if temperature == 0:
-        return forbid(losses, inside.score(anchor) == -inf)
-    slack = inside.violation(anchor, None, temperature)
-    return not_negative(forbid(losses - slack.nan_to_num(0.0, 0.0), slack == inf))
-
-
-def forbid(losses: Tensor, forbidden: Tensor) -> Tensor:
-    return losses.masked_fill(forbidden & ~losses.isnan(), inf)
+    total, right = (
+        capability(s, "log_partition", "a likelihood loss")() for s in (structure, inside)
+    )
+    return temperature * rise(total, right)
 
 
 def representative(structure: Structure, gold: Tensor) -> tuple[Tensor, Tensor]:
@@ -77,10 +89,11 @@ def representative(structure: Structure, gold: Tensor) -> tuple[Tensor, Tensor]:
 
 def settle(losses: Tensor, structure: Structure, forbidden: Tensor) -> Tensor:
     """Apply the rules for forbidden gold and NaN to losses that looked at only a few labelings."""
-    return carry_nan(losses.masked_fill(forbidden, inf), structure.max())
+    best = structure.max()
+    return carry_nan(losses.masked_fill(forbidden | best.isnan(), inf), best)
 
 
 def exponential(exponents: Tensor) -> Tensor:
     """``exp(x) - 1``. On overflow it is ``+inf`` and has no gradient, rather than a NaN one."""
     overflows = exponents.detach().exp() == inf
-    return exponents.masked_fill(overflows, 0).expm1().masked_fill(overflows, inf)
+    return past_nan(torch.expm1, exponents.masked_fill(overflows, 0)).masked_fill(overflows, inf)

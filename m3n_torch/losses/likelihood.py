@@ -6,9 +6,12 @@ from torch import Tensor
 
 from m3n_torch.core import Structure
 from m3n_torch.core.costs import Cost, ZeroOne
-from m3n_torch.core.numerics import softplus
-from m3n_torch.core.structure import capability
-from m3n_torch.losses.common import check_arguments, exponential, reduced_violation
+from m3n_torch.losses.common import (
+    check_arguments,
+    exponential,
+    reduced_violation,
+    smooth_violation,
+)
 from m3n_torch.losses.margin import hinge_loss
 from m3n_torch.losses.reduction import Reduction, reduce
 
@@ -39,9 +42,7 @@ def log_loss(
         return hinge_loss(structure, gold, cost=cost, weight=weight, reduction=reduction)
     if not isinstance(cost, ZeroOne):
         return reduced_violation(structure, gold, cost, temperature, weight, reduction)
-    tempered = capability(structure.level(), "scale", "the 0/1 cost")(1 / temperature)
-    log_odds = capability(tempered, "log_odds_against", "the 0/1 cost")(gold)
-    losses = temperature * softplus(log_odds + 1 / temperature)
+    losses = smooth_violation(structure, gold, cost, temperature)
     return reduce(losses, structure, gold, weight, reduction)
 
 

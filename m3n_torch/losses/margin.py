@@ -66,6 +66,7 @@ def hinge_loss(
 
 def _rescaled_slack(structure: Structure, gold: Tensor, whole: bool) -> Tensor:
     """Slack rescaling by the number of errors, or by 1 if only the ``whole`` labeling counts."""
+    structure = structure.level()
     anchor, forbidden = representative(structure, gold)
     with torch.no_grad():
         if whole and not is_candidate_set(gold):
@@ -111,7 +112,8 @@ def perceptron_loss(
     cost = part_cost(cost, "perceptron_loss")
     if cost is None:
         return reduced_violation(structure, gold, None, 0.0, weight, reduction)
+    structure = structure.level()
     anchor, forbidden = representative(structure, gold)
-    losses = structure.level().augment(gold, cost).advantage(structure.argmax(), anchor)
+    losses = structure.augment(gold, cost).advantage(structure.argmax(), anchor)
     losses = settle(not_negative(losses), structure, forbidden)
     return reduce(losses, structure, gold, weight, reduction)

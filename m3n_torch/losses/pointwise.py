@@ -71,19 +71,20 @@ def _sum_over_positions(
     cost = part_cost(cost, "a pointwise loss")
     if cost is not None and cost.edge is not None:
         raise UnsupportedError("a pointwise loss looks at single labels, got a cost on edges")
+    structure = structure.level()
     _, forbidden = representative(structure, gold)
     if smooth:
         scores = capability(structure, "log_marginals", "a pointwise loss")()
     else:
         scores = capability(structure, "max_marginals", "a pointwise loss")(relative=True)
 
-    top = scores.amax(-1)
+    top = scores.detach().amax(-1)
     counted = top.isfinite() & ~forbidden.unsqueeze(1)
     if is_candidate_set(gold):
         gold = gold | ~counted.unsqueeze(-1)
     else:
         gold = torch.where(counted, gold.long(), IGNORE)
-    broken = torch.where(top.isnan(), top, 0).sum(1)
+    broken = torch.where(top.isnan(), scores[..., 0], 0).sum(1)
     scores = torch.where(counted.unsqueeze(-1), scores, 0)
     right = torch.where(accepted_labels(gold, scores.shape[-1]), scores, -inf)
     every = scores if cost is None else scores + cost.per_label(gold, scores)

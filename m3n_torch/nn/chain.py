@@ -21,16 +21,20 @@ class _Layer(nn.Module, ABC):
     end_transitions: nn.Parameter | None
 
     def __init__(
-        self, num_labels: int, input_size: int, constraints: Constraints | None, boundaries: bool
+        self,
+        num_labels: int,
+        input_size: int,
+        constraints: Constraints | Tensor | None,
+        boundaries: bool,
     ) -> None:
         super().__init__()
         check_count("num_labels", num_labels)
         if constraints is not None:
-            shape = (num_labels, num_labels)
+            constraints, shape = Constraints.of(constraints), (num_labels, num_labels)
             check_shape("constraints.transition", constraints.transition, "[K, K]", shape)
         self.num_labels = num_labels
         self.input_size = input_size
-        self.constraints = constraints
+        self.constraints: Constraints | None = constraints
         for name in ("start_transitions", "end_transitions"):
             scores = nn.Parameter(torch.zeros(num_labels)) if boundaries else None
             self.register_parameter(name, scores)
@@ -93,7 +97,11 @@ class ChainLayer(_Layer):
     """
 
     def __init__(
-        self, num_labels: int, *, constraints: Constraints | None = None, boundaries: bool = True
+        self,
+        num_labels: int,
+        *,
+        constraints: Constraints | Tensor | None = None,
+        boundaries: bool = True,
     ) -> None:
         super().__init__(num_labels, num_labels, constraints, boundaries)
         self.transitions = nn.Parameter(torch.zeros(num_labels, num_labels))
@@ -105,7 +113,7 @@ class ChainLayer(_Layer):
 class IndependentLayer(_Layer):
     """A chain with no transition scores: the baseline. Its log loss is cross-entropy."""
 
-    def __init__(self, num_labels: int, *, constraints: Constraints | None = None) -> None:
+    def __init__(self, num_labels: int, *, constraints: Constraints | Tensor | None = None) -> None:
         super().__init__(num_labels, num_labels, constraints, boundaries=False)
 
     def _potentials(self, emissions: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -120,17 +128,18 @@ class ConditionalChainLayer(_Layer):
     """
 
     def __init__(
-        self, num_labels: int, input_size: int, *, constraints: Constraints | None = None
+        self, num_labels: int, input_size: int, *, constraints: Constraints | Tensor | None = None
     ) -> None:
         super().__init__(num_labels, input_size, constraints, boundaries=True)
         self.transitions = nn.Parameter(torch.zeros(num_labels, num_labels))
         self.emission = nn.Linear(input_size, num_labels)
-        self.transition_change = nn.Linear(input_size, num_labels**2, bias=False)
-        nn.init.zeros_(self.transition_change.weight)
+        self.transition_change = nn.Parameter(torch.zeros(num_labels**2, input_size))
 
     def _potentials(self, emissions: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         kept = read_mask(emissions, mask, None)
         # NaN in the padding would reach the gradients of the weights.
         features = emissions if kept is None else torch.where(kept.unsqueeze(2), emissions, 0)
-        change = self.transition_change(features[:, 1:]).unflatten(2, self.transitions.shape)
-        return self.emission(features), self.transitions + change
+        change = nn.functional.linear(features[:, 1:], self.transition_change)
+        return self.emission(features), self.transitions + change.unflatten(
+            2, self.transitions.shape
+        )

@@ -24,7 +24,7 @@ FIRST_PROCESS = os.getpid()
 
 _LIBRARY = torch.library.Library("m3n", "FRAGMENT")
 _under_torch_func = torch._C._are_functorch_transforms_active
-_ORDINARY = (Tensor, torch.nn.Parameter)
+_ORDINARY = {Tensor, torch.nn.Parameter, type(None), bool, int, float, str}
 
 
 def default_backend(scores: Tensor) -> Backend:
@@ -40,15 +40,22 @@ def _has_triton(device: torch.device) -> bool:
     return recent and importlib.util.find_spec("triton") is not None
 
 
-def is_eager(scores: Tensor) -> bool:
-    """Whether the scores hold real numbers, and nothing is recording what is done with them."""
-    traced = torch.compiler.is_compiling() or torch._C._is_tracing() or _under_torch_func()
-    return not traced and type(scores) in _ORDINARY and not scores.is_meta
+def is_eager(scores: Tensor, *others: Any) -> bool:
+    """Whether the tensors hold real numbers, and nothing is recording what is done with them."""
+    if torch.compiler.is_compiling() or torch._C._is_tracing() or _under_torch_func():
+        return False
+    ordinary = _ORDINARY.issuperset(map(type, (scores, *others)))
+    return ordinary and not scores.is_meta and not torch._C._len_torch_dispatch_stack()
 
 
 def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """``function.apply`` without its slow Python wrapper, which only serves ``torch.func``."""
     return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+
+def _function(name: str, **methods: Callable[..., Any]) -> type[torch.autograd.Function]:
+    static = {role: staticmethod(method) for role, method in methods.items()}
+    return type(name, (torch.autograd.Function,), static)
 
 
 @functools.cache
@@ -72,9 +79,8 @@ def define(
         schema: the name and signature, as ``torch.library`` spells them.
         zeros: returns zeros shaped like the results. That is also the answer for empty scores.
         gather: turns the flat arguments that follow ``backend`` into those of the backends.
-        plain: the plain-torch function. Exports and ``torch.func`` trace it. Autograd
-            differentiates it if the op has no ``backward``, which is how a second derivative passes
-            through a gradient op.
+        plain: the plain-torch function. Exports trace it. Autograd differentiates it if the op has
+            no ``backward``, which is how a second derivative passes through a gradient op.
         save: ``save(ctx, inputs, output)`` keeps what ``backward(ctx, *gradients)`` needs.
     """
     name = plain.__name__
@@ -93,7 +99,7 @@ def define(
     def differentiate_plain(_: Backend | None, scores: Tensor, *rest: Any) -> Any:
         return (plain if scores.numel() else zeros)(*gather(scores, *rest))
 
-    with_gradient = differentiate_plain
+    with_gradient = for_torch_func = differentiate_plain
     if save is not None and backward is not None:
         torch.library.register_autograd(operator, backward, setup_context=save, lib=_LIBRARY)
 
@@ -102,18 +108,22 @@ def define(
             save(ctx, inputs, output)
             return output
 
-        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-        with_gradient = direct_apply(type(qualified, (torch.autograd.Function,), methods))
+        with_gradient = direct_apply(_function(qualified, forward=forward, backward=backward))
+        for_torch_func = _function(
+            qualified, forward=run, setup_context=save, backward=backward
+        ).apply
 
     def call(backend: Backend | None, scores: Tensor, *rest: Any) -> Any:
-        if is_eager(scores):
+        if is_eager(scores, *rest):
             return (with_gradient if torch.is_grad_enabled() else run)(backend, scores, *rest)
         if torch.compiler.is_exporting():
             # The exporter's loops fail on tensors that require gradients, even under `no_grad`.
             flat = (value.detach() if isinstance(value, Tensor) else value for value in rest)
             return plain(*gather(scores.detach(), *flat))
-        if not torch.compiler.is_compiling() and _under_torch_func():
-            return differentiate_plain(backend, scores, *rest)
+        if not torch.compiler.is_compiling() and (
+            _under_torch_func() or (backward is None and torch.is_grad_enabled())
+        ):
+            return for_torch_func(backend, scores, *rest)
         return operator(backend, scores, *rest)
 
     return call

@@ -29,10 +29,10 @@ class Entry(NamedTuple):
 
 
 def _step(inputs: Inputs, library: str, task: str, loss: Callable[[], Tensor]) -> Entry:
-    def call() -> Tensor:
+    def call() -> Any:
         return inputs.backward(loss())
 
-    return Entry(library, task, call, lambda: (call().detach(), inputs.unary.grad))
+    return Entry(library, task, call, call)
 
 
 def ours(inputs: Inputs) -> Iterator[Entry]:

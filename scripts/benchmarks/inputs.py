@@ -30,11 +30,13 @@ class Inputs:
             self.unary, self.transition, start=self.start, end=self.end, mask=self.mask
         )
 
-    def backward(self, loss: Tensor) -> Tensor:
+    def backward(self, loss: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The loss and its unary gradient. No gradient is left behind for the next step."""
+        loss.backward()
+        result = loss, self.unary.grad
         for leaf in self.leaves():
             leaf.grad = None
-        loss.backward()
-        return loss
+        return result
 
 
 def make_inputs(shape: Shape, kind: Kind, device: str, *, ragged: bool = True) -> Inputs:

@@ -1,7 +1,8 @@
 """The strongest baseline that we could write: Viterbi and the hinge as jitted JAX scans.
 
 XLA's speed depends on how the step is spelled, so there are three spellings, and the benchmark
-takes the fastest for each shape.
+takes the fastest for each shape. Two of them are left out past 64 labels: at 256 they were six to
+nine times slower. JAX uses every core, whatever torch's thread count.
 """
 
 import functools

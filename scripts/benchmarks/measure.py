@@ -38,7 +38,10 @@ def median_seconds(
 
 
 def peak_bytes(call: Call, device: str) -> int:
-    """The most tensor memory that the call holds at once, beyond what existed before it."""
+    """The most tensor memory that the call holds at once, beyond what existed before it.
+
+    The call must free nothing older, such as the gradients of an earlier step.
+    """
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
@@ -48,5 +51,4 @@ def peak_bytes(call: Call, device: str) -> int:
         call()
     events = profiler.profiler.kineto_results.events()  # type: ignore[union-attr]
     changes = sorted((e.start_ns(), e.nbytes()) for e in events if e.name() == "[memory]")
-    # Frees of tensors from before the call are not reported, so the sum starts at 0.
     return max(itertools.accumulate(size for _, size in changes), default=0)

@@ -47,6 +47,22 @@ def test_compiles_with_the_default_compiler(device):
     compiles_once("hinge", "inductor", device)
 
 
+def test_sampling_and_a_changing_temperature_compile():
+    @torch.compile(backend="eager", fullgraph=True, dynamic=True)
+    def step(unary, temperature):
+        chain = m3n.Chain(unary, unary.new_zeros(3, 3))
+        drawn = chain.sample(2)[0]
+        return drawn, m3n.log_loss(chain, drawn, cost=m3n.costs.Hamming(), temperature=temperature)
+
+    for number in range(2, 12):
+        unary = torch.randn(4, number + 3, 3)
+        drawn, value = step(unary, 1 / number)
+        options = {"cost": m3n.costs.Hamming(), "temperature": 1 / number}
+        torch.testing.assert_close(
+            value, m3n.log_loss(m3n.Chain(unary, torch.zeros(3, 3)), drawn, **options)
+        )
+
+
 class Decoder(torch.nn.Module):
     def __init__(self, layer):
         super().__init__()

@@ -56,6 +56,11 @@ def test_constraints_bind_in_training_and_stay_out_of_the_state():
     assert layer.transitions.grad[0, 2] == layer.start_transitions.grad[2] == 0
 
 
+def test_a_boolean_matrix_serves_as_constraints():
+    layer = m3n.nn.ChainLayer(2, constraints=~torch.eye(2, dtype=torch.bool))
+    assert layer(torch.tensor([[[1.0, 0.0]] * 3])).argmax().tolist() == [[0, 1, 0]]
+
+
 def test_decoding_with_some_labels_fixed_or_disallowed():
     chain = m3n.Chain(torch.tensor([[[1.0, 0.0]] * 3]), 5 * torch.eye(2))
     assert chain.argmax().tolist() == [[0, 0, 0]]

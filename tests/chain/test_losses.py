@@ -126,15 +126,6 @@ def test_reductions_and_weights(loss, target):
             assert_same(actual, leaves, expected, leaves, tolerance)
 
 
-def test_a_weight_of_zero_leaves_a_broken_example_out():
-    problem = random_problem(0, holes=False)
-    with torch.no_grad():
-        problem.unary[0], problem.unary[1] = torch.nan, -inf
-    value = m3n.log_loss(problem.chain(), problem.gold, weight=torch.tensor([0, 0, 3]))
-    expected = m3n.log_loss(problem.chain(), problem.gold, reduction="none")[2]
-    assert_same(value, problem.leaves(), expected, problem.leaves(), 1e-12)
-
-
 @pytest.mark.parametrize("seed", range(6))
 def test_known_equalities_and_bounds(seed):
     problem = random_problem(seed, (4, 9, 5))

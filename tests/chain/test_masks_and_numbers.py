@@ -1,5 +1,6 @@
 """Masks, empty inputs, forbidden parts, NaN and precision, for every loss and question."""
 
+import math
 from functools import partial
 from math import inf, nan
 
@@ -35,11 +36,11 @@ def loss(request, target):
     if target.interpreted and (name not in ("hinge", "log", "pointwise_log") or kind == "set"):
         pytest.skip("these three reach every kernel, and the interpreter is slow")
 
-    def compute(problem, reduction="none"):
+    def compute(problem, reduction="none", **options):
         gold = problem.gold
         if kind == "set":
             gold = gold.unsqueeze(2) == torch.arange(3, device=gold.device)
-        return LOSSES[name](problem.chain(target.backend), gold, reduction=reduction)
+        return LOSSES[name](problem.chain(target.backend), gold, reduction=reduction, **options)
 
     return compute
 
@@ -150,6 +151,40 @@ def test_questions_pass_nan_on(question, target):
     assert not answer[1].isnan().any()
 
 
+def test_a_weight_of_zero_leaves_a_broken_example_out(loss, target):
+    problem = simple(target)
+    with torch.no_grad():
+        problem.unary[0, 1, 1], problem.unary[1] = nan, -inf
+    value = loss(problem, "mean", weight=problem.gold.new_tensor([0, 0, 3]))
+    clean = simple(target)
+    assert_same(value, problem.leaves(), loss(clean)[2], clean.leaves(), 1e-4)
+
+
+def test_rows_of_the_lowest_float_change_no_loss(loss, target):
+    """As when padding is filled in rather than masked. Their sum overflows."""
+    problem, zeroed = simple(target), simple(target)
+    with torch.no_grad():
+        problem.unary[:, 2:], zeroed.unary[:, 2:] = torch.finfo(torch.float32).min, 0
+    torch.testing.assert_close(loss(problem), loss(zeroed), rtol=1e-4, atol=1e-4)
+
+
+def test_large_finite_stand_ins(target):
+    problem = simple(target)
+    with torch.no_grad():
+        problem.unary[:, 0, 0] = torch.finfo(torch.float32).min
+        problem.unary[:, 2, 0], problem.transition[:, 1:] = -inf, -1e9
+    chain = problem.chain(target.backend)
+    assert all(g.isfinite().all() for g in gradients(2 * chain.entropy().sum(), problem.leaves()))
+    torch.testing.assert_close(chain.edge_marginals().sum((2, 3)).cpu(), torch.ones(3, 3))
+
+
+def test_a_nearly_free_candidate_set_on_a_long_chain():
+    unary, candidates = torch.zeros(1, 100_000, 3), torch.ones(1, 100_000, 3, dtype=torch.bool)
+    unary[0, 5, 0], candidates[0, 5, 0] = -7, False
+    value = m3n.log_loss(m3n.Chain(unary, torch.zeros(3, 3)), candidates)
+    assert value.item() == pytest.approx(math.log1p(math.exp(-7) / 2), rel=1e-4)
+
+
 def test_an_example_with_no_labeling(target):
     problem = simple(target, (2, 4, 3))
     with torch.no_grad():
@@ -161,7 +196,7 @@ def test_an_example_with_no_labeling(target):
     impossible = [chain.max(), chain.log_partition(), chain.score(chain.argmax()), scores]
     impossible += [chain.max_marginals(), chain.log_marginals()]
     empty = [chain.marginals(), chain.edge_marginals(), chain.entropy()]
-    empty += [chain.span_probability(problem.gold, 0, 2)]
+    empty += [chain.span_probability(chain.argmax(), 0, 2)]
     assert all((answer[0] == -inf).all() for answer in impossible)
     assert not any(answer[0].any() for answer in empty)
     total = sum(answer.sum() for answer in impossible + empty)

@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.utils.checkpoint
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing._internal.two_tensor import TwoTensor
 
 import m3n_torch as m3n
 from tests.chain.problems import gradients, random_problem
@@ -106,6 +108,27 @@ def test_torch_func_and_checkpointing(loss):
         torch.testing.assert_close(gradients(value, inputs, retain_graph=True), expected)
 
 
+def test_hooks_that_compress_saved_tensors_leave_the_labels_alone():
+    problem = random_problem(0).to(dtype=torch.float32)
+    expected = gradients(m3n.hinge_loss(problem.chain(), problem.gold), problem.leaves())
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda saved: (saved.bfloat16() if saved.is_floating_point() else saved, saved.dtype),
+        lambda packed: packed[0].to(packed[1]),
+    ):
+        value = m3n.hinge_loss(problem.chain(), problem.gold)
+    torch.testing.assert_close(gradients(value, problem.leaves()), expected)
+
+
+def test_tracers_and_tensors_without_memory_go_through_the_dispatcher():
+    def best(unary, transition):
+        return m3n.Chain(unary, transition).max()
+
+    traced = make_fx(best)(torch.zeros(2, 4, 3), torch.zeros(3, 3))
+    assert traced(torch.ones(2, 4, 3), torch.ones(3, 3)).tolist() == [7, 7]
+    pair = best(torch.ones(2, 4, 3), TwoTensor(torch.zeros(3, 3), torch.ones(3, 3)))
+    assert (pair.a.tolist(), pair.b.tolist()) == ([4, 4], [7, 7])
+
+
 def test_results_may_be_changed_in_place_before_backward():
     problem = random_problem(0)
     for loss in (m3n.hinge_loss, m3n.log_loss):
@@ -120,8 +143,9 @@ def test_results_may_be_changed_in_place_before_backward():
 def test_layers_and_losses_copy_pickle_and_come_back_from_meta():
     with torch.device("meta"):
         layer = m3n.nn.ChainLayer(3, constraints=m3n.Constraints.from_labels(["O", "B", "I"]))
+        criterion = m3n.nn.HingeLoss(cost=m3n.costs.Hamming([0.1, 0.2, 0.3]))
     layer.to_empty(device="cpu").reset_parameters()
-    criterion = m3n.nn.HingeLoss(cost=m3n.costs.Hamming([0.1, 0.2, 0.3])).half()
+    criterion.to_empty(device="cpu").half()
     emissions, gold = torch.tensor([[[0.0, 1.0, 9.0]]]), torch.tensor([[0]])
     for duplicate in (copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))):
         value = duplicate(criterion)(duplicate(layer)(emissions), gold)

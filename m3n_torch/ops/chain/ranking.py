@@ -23,7 +23,7 @@ def best_labelings(scores: Scores, backend: Backend | None, k: int) -> tuple[Ten
 
     Slots past the number that exist hold -100 and ``inf``.
     """
-    if is_eager(scores.unary) and scores.unary.numel():
+    if is_eager(*scores) and scores.unary.numel():
         kernels = load_backend(ops.__name__, backend or default_backend(scores.unary))
         if hasattr(kernels, "best_labelings"):
             return kernels.best_labelings(scores, k)

@@ -28,7 +28,7 @@ def summed_violation(
 ) -> Tensor | None:
     """The sum or mean of :func:`violation`; None for empty, meta or traced scores."""
     unary = scores.unary
-    if not (is_eager(unary) and unary.numel()):
+    if not (is_eager(*scores, gold) and unary.numel()):
         return None
     kernels = load_backend(ops.__name__, backend or default_backend(unary))
     return _apply(*scores, gold, (kernels, (margin, smooth, gold.shape[0] if mean else 1)))

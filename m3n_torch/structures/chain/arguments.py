@@ -62,7 +62,7 @@ def read_mask(
         if mask is not None:
             raise ValueError("give mask or lengths, got both")
         if isinstance(lengths, list | tuple):
-            lengths = torch.tensor(lengths, dtype=None if lengths else torch.int64)
+            lengths = torch.tensor(lengths, dtype=None if lengths else torch.int64, device="cpu")
             lengths = lengths.to(inputs.device, non_blocking=True)
         check_tensor("lengths", lengths, "integer", inputs.device)
         assert isinstance(lengths, Tensor)

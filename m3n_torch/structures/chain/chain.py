@@ -5,10 +5,11 @@ from math import inf
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from m3n_torch.core import IGNORE, Constraints, Structure
 from m3n_torch.core.costs import Cost, PartCost, is_plain_hamming
-from m3n_torch.core.labels import accepted_labels, check_labels
+from m3n_torch.core.labels import accepted_labels, check_labels, missing_labelings
 from m3n_torch.core.numerics import carry_nan
 from m3n_torch.ops import chain as ops
 from m3n_torch.ops.chain import ranking, summed
@@ -39,7 +40,8 @@ class Chain(Structure):
             neighbours joined by the matrix that leads into the later one.
         lengths: ``[B]``, instead of ``mask``.
         allowed: boolean ``[B, T, K]``, the labels that each position may take.
-        constraints: which labels may be neighbours, come first and come last.
+        constraints: which labels may be neighbours, come first and come last; or just a boolean
+            ``[K, K]`` matrix of the neighbours.
         backend: ``"numba"``, ``"triton"`` or ``"torch"``. By default the device decides.
 
     >>> unary = torch.tensor([[[2.0, 0.0], [0.0, 1.0], [0.0, 3.0]]])
@@ -58,12 +60,12 @@ class Chain(Structure):
         mask: Tensor | None = None,
         lengths: Tensor | Sequence[int] | None = None,
         allowed: Tensor | None = None,
-        constraints: Constraints | None = None,
+        constraints: Constraints | Tensor | None = None,
         backend: Backend | None = None,
     ) -> None:
         scores = arguments.read_scores(unary, transition, start, end, mask, lengths)
         if constraints is not None:
-            scores = transforms.constrain(scores, constraints)
+            scores = transforms.constrain(scores, Constraints.of(constraints))
         if allowed is not None:
             arguments.check_label_set("allowed", allowed, scores)
             scores = transforms.restrict(scores, allowed)
@@ -136,7 +138,7 @@ class Chain(Structure):
 
     def edge_marginals(self) -> Tensor:
         """``[B, T-1, K, K]``: the probability of each pair on the edge into positions 1 to T-1."""
-        return Posterior.of(self.scores, self.backend, keep="messages").edge_marginals()
+        return Posterior.of(self.scores, self.backend).edge_marginals()
 
     def entropy(self) -> Tensor:
         """The entropy of ``P`` in nats, ``[B]``; 0 if no labeling is allowed."""
@@ -151,7 +153,12 @@ class Chain(Structure):
         labels = arguments.read_labels("labels", labels, self.scores)
         inside = arguments.read_span(start, stop, self.scores)
         used = inside.flatten(0, -3).any(0) if inside.dim() > 2 else inside
-        check_labels("labels", labels, used, self.scores.unary.shape[2])
+        check_labels(
+            "labels",
+            labels,
+            used & ~missing_labelings(labels, self.mask),
+            self.scores.unary.shape[2],
+        )
         return Posterior.of(self.scores, self.backend).span_log_probability(labels, inside).exp()
 
     def sample(self, n: int = 1, *, generator: torch.Generator | None = None) -> Tensor:
@@ -160,7 +167,7 @@ class Chain(Structure):
         with torch.no_grad():
             total, prefix, _ = ops.sweep(self.backend, *self.scores, None, 0.0, True, "nothing")
             shape = (n, *prefix.shape[:2])
-            noise = torch.rand(shape, dtype=prefix.dtype, device=prefix.device, generator=generator)
+            noise = prefix.new_empty(shape).uniform_(generator=generator)
             labels = ops.walk_back(self.backend, *self.scores, prefix, None, noise)
             return labels.masked_fill_(~total.isfinite().unsqueeze(1), IGNORE)
 
@@ -197,14 +204,16 @@ class Chain(Structure):
 
     def violation(self, gold: Tensor, cost: PartCost | None, temperature: float = 0.0) -> Tensor:
         gold = arguments.read_labels("gold", gold, self.scores)
-        if cost is not None and not is_plain_hamming(cost):
+        # Compiled code would be specialised on each temperature that reaches a kernel.
+        inside_kernel = is_plain_hamming(cost) and (temperature in (0, 1) or not is_compiling())
+        if cost is not None and not inside_kernel:
             return self.level().augment(gold, cost).violation(gold, None, temperature)
         margin = 0.0 if cost is None else 1.0
         if temperature in (0, 1):
             return summed.violation(self.backend, self.scores, gold, margin, temperature == 1)
         scores = self.level().scale(1 / temperature).scores
         return temperature * summed.violation(
-            self.backend, scores, gold, margin / temperature, True
+            self.backend, scores, gold, margin and margin / temperature, True
         )
 
     def summed_violation(
@@ -235,8 +244,8 @@ class Chain(Structure):
         batch, length, num_labels = self.scores.unary.shape
         if batch * length * length * num_labels > MAX_ERROR_COUNT_ENTRIES:
             raise ValueError(
-                f"counting errors, as slack rescaling does, needs B*T*T*K <= 2^30, got B={batch}, "
-                f"T={length}, K={num_labels}. Use smaller batches, or margin rescaling"
+                f"slack rescaling, and the 0/1 hinge on a candidate set, need B*T*T*K <= 2^30, "
+                f"got B={batch}, T={length}, K={num_labels}. Use smaller batches or another loss"
             )
         with torch.no_grad():
             return ops.best_per_error_count(self.backend, *self.scores, ~self._accepted(gold))

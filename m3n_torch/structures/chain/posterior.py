@@ -61,20 +61,18 @@ class Posterior(NamedTuple):
         return self._finish(result.masked_fill(self.through == -inf, -inf), -inf)
 
     def edge_marginals(self) -> Tensor:
-        """Each label's marginal, shared out by the terms of its message. Needs the messages."""
+        """Each label's marginal, shared out among the labels before it."""
         kept = self.scores.kept()
-        linked = transforms.has_previous(kept).unsqueeze(2)
-        messages = self.incoming.nan_to_num(0.0, 0.0, 0.0)
-        share = torch.where(linked, (self.log_marginals() - messages)[:, 1:], -inf)
+        share = torch.where(transforms.has_previous(kept).unsqueeze(2), self.marginals()[:, 1:], 0)
         transition = per_position(self.scores.transition)
-        transition = (transition - peak(transition, (-2, -1))).nan_to_num(-inf, -inf, -inf)
-        terms = transforms.at_previous(self.prefix, kept).unsqueeze(3) + transition
-        return terms.add_(share.unsqueeze(2)).exp_()
+        transition = _made_finite(transition - peak(transition, (-2, -1)))
+        options = _made_finite(transforms.at_previous(self.prefix, kept)).unsqueeze(3) + transition
+        return options.softmax(2) * share.unsqueeze(2)
 
     def entropy(self) -> Tensor:
         """The chain rule from the right: the last label, then each given the one after it."""
         log_marginals = self.through.log_softmax(2)
-        surprise = -log_marginals.nan_to_num(0.0, 0.0, 0.0)
+        surprise = numerics.surprise(log_marginals)
         last = last_kept(self.scores.kept()).unsqueeze(2)
         terms = log_marginals.exp() * (self.incoming + torch.where(last, surprise, 0))
         return numerics.not_negative(self._finish(terms, 0.0).sum((1, 2)))
@@ -87,8 +85,15 @@ class Posterior(NamedTuple):
         index = labels.clamp(0, onward.shape[2] - 1).unsqueeze(2)
         given_next = log_softmax(self.prefix + onward).gather(2, index).squeeze(2)
         alone = self.log_marginals().gather(2, index).squeeze(2)
+        alone = torch.where((labels < 0) & ~alone.isnan(), -inf, alone)
         closes = inside.long().cumsum(-1) == inside.sum(-1, keepdim=True)
         return torch.where(inside, torch.where(closes, alone, given_next), 0).sum(-1)
+
+
+def _made_finite(levelled: Tensor) -> Tensor:
+    """Spares the softmax over pairs a search for NaN. Forbidden stays far below any allowed sum."""
+    lowest = torch.finfo(levelled.dtype).min
+    return torch.where(levelled.isfinite(), levelled.clamp(lowest / 8, 0), lowest / 3)
 
 
 def log_odds_against(scores: Scores, backend: Backend | None, accepted: Tensor) -> Tensor:

@@ -23,8 +23,6 @@ from m3n_torch.structures.chain.arguments import check_pairwise_shape
 
 
 def constrain(scores: Scores, constraints: Constraints) -> Scores:
-    if not isinstance(constraints, Constraints):
-        raise TypeError(f"constraints must be m3n.Constraints, got {type(constraints).__name__}")
     unary, transition, start, end, mask = scores
     labels = unary.shape[2]
     if constraints.transition.is_cpu and not unary.is_cpu:
@@ -52,10 +50,10 @@ def augment(scores: Scores, gold: Tensor, cost: PartCost) -> Scores:
         accepted, kept = accepted_labels(gold, unary.shape[2]), scores.kept()
         unused = ~has_previous(kept).unsqueeze(2)
         before, after = at_previous(accepted, kept) | unused, accepted[:, 1:] | unused
-        edge = like(cost.edge, unary)
-        # Per-step costs may hold anything in the padding; the others are checked while small.
-        checked_cost(torch.where(unused.unsqueeze(3), 0, edge) if edge.dim() == 4 else edge)
-        edge = torch.where(before.unsqueeze(3) & after.unsqueeze(2), 0, per_position(edge))
+        given = like(cost.edge, unary)
+        edge = torch.where(before.unsqueeze(3) & after.unsqueeze(2), 0, per_position(given))
+        # Per-step costs may hold anything where they are free; the others are checked while small.
+        checked_cost(edge if given.dim() == 4 else given)
         transition = edge.add_(per_position(transition))
     return Scores(unary + cost.per_label(gold, unary), transition, start, end, mask)
 

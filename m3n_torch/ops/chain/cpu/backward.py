@@ -10,6 +10,7 @@ from typing import NamedTuple
 from m3n_torch.ops.chain.cpu import rows
 from m3n_torch.ops.chain.cpu.log_step import BELOW_ANY_EXP, spread, weak_lanes
 from m3n_torch.ops.chain.cpu.table import Table
+from m3n_torch.ops.chain.cpu.view import wide
 from m3n_torch.ops.cpu.functions import inline, subroutine
 from m3n_torch.ops.cpu.tiles import (
     exp,
@@ -119,7 +120,7 @@ def hand_back_product(
             weak &= weak - 1
             column, column_sums = table.columns + label * size, sums + label * size
             hand_back_column(
-                work, prefix, column, column_sums, count, count, 1, 0.0 + work.own[label], 0.0, unit
+                work, prefix, column, column_sums, count, count, 1, wide(work.own[label]), 0.0, unit
             )
     for first in tiles(work.own, count):
         pulls = rows.weighted_sum(table.exp_columns + first * count, ratios, 1, count)

@@ -20,10 +20,12 @@ from m3n_torch.ops.chain.cpu.table import (
 from m3n_torch.ops.chain.cpu.view import (
     NOWHERE,
     Chains,
+    incoming_score,
     is_kept,
     is_shared,
     matrix_offset,
     row_offset,
+    wide,
 )
 from m3n_torch.ops.cpu.functions import inline, subroutine
 from m3n_torch.ops.cpu.kernel import Integers, Reals
@@ -126,7 +128,7 @@ def forward(
     """
     count, message = chains.labels, spare
     prefix = history = spare + SPARE_ROWS * padded
-    total, depth, gold, previous_gold, previous = 0.0, 0.0, 0, 0, NOWHERE
+    total, depth, gold, previous_gold, previous = 0.0, 0.0, 0, NOWHERE, NOWHERE
     has_gold = present(target.gold)
     shift, forbidden = 0.0, False
     for t in range(chains.length):
@@ -162,13 +164,11 @@ def forward(
             rows.write(record.prefix + offset, prefix, count, 1.0)
             if present(record.messages):
                 rows.write(record.messages + offset, incoming, count, 1.0)
-            parts = float(unary_peak) + float(incoming_peak)
+            own, edge = wide(unary_peak), wide(incoming_peak)
             if has_gold:
-                parts -= chains.unary[offset + gold]
-                if previous != NOWHERE:
-                    parts -= matrix[previous_gold * count + gold]
-                elif present(chains.start):
-                    parts -= chains.start[gold]
+                own -= chains.unary[offset + gold]
+                edge -= incoming_score(chains, b, t, previous_gold, gold)
+            parts = own + edge
             forbidden |= parts == inf
             total += parts
         previous, previous_gold = t, gold
@@ -180,7 +180,7 @@ def forward(
     if record is not None:
         if record.smooth:
             closing = log_sum(message, count, closing)
-        parts = float(table.facts[END])
+        parts = wide(table.facts[END])
         if has_gold and present(chains.end):
             parts -= chains.end[gold]
         if forbidden or parts == inf:

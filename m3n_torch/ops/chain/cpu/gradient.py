@@ -40,6 +40,7 @@ from m3n_torch.ops.chain.cpu.view import (
     labels_fit,
     matrix_offset,
     row_offset,
+    wide,
 )
 from m3n_torch.ops.cpu.functions import inline, subroutine
 from m3n_torch.ops.cpu.kernel import Integers, Reals, kernel
@@ -202,7 +203,7 @@ def _differentiate(
                     else 0.0
                 )
                 column, column_sums = table.columns + label * size, sums + label * size
-                own = 0.0 + work.own[label]
+                own = wide(work.own[label])
                 hand_back_column(
                     work, prefix, column, column_sums, count, count, job.smooth, own, pull, unit
                 )

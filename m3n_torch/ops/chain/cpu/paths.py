@@ -10,11 +10,13 @@ from m3n_torch.ops.chain.cpu.view import (
     Sum,
     fill,
     gradient_of,
+    incoming_score,
     is_kept,
     is_shared,
     labels_fit,
     matrix_offset,
     row_offset,
+    wide,
 )
 from m3n_torch.ops.cpu.functions import inline, subroutine
 from m3n_torch.ops.cpu.kernel import Integers, Reals, kernel
@@ -34,34 +36,24 @@ def path_value(chains: Chains, b: int, labels: Integers, gold: Integers, margin:
     for t in range(chains.length):
         if is_kept(chains, b, t):
             label, other_label = labels[row + t], other[row + t]
-            own = _position_score(chains, b, t, previous, label)
-            theirs = _position_score(chains, b, t, other_previous, other_label)
-            difference += own - theirs + margin * (label != other_label)
-            own_sum, other_sum = own_sum + own, other_sum + theirs
+            unary = chains.unary + row_offset(chains, b, t)
+            own, theirs = wide(unary[label]), wide(unary[other_label])
+            own_edge = incoming_score(chains, b, t, previous, label)
+            their_edge = incoming_score(chains, b, t, other_previous, other_label)
+            difference += (own - theirs) + (own_edge - their_edge) + margin * (label != other_label)
+            own_sum += own + own_edge
+            other_sum += theirs + their_edge
             previous, other_previous = label, other_label
     if previous != NOWHERE and present(chains.end):
-        own, theirs = 0.0 + chains.end[previous], 0.0 + chains.end[other_previous]
-        difference, own_sum, other_sum = (
-            difference + (own - theirs),
-            own_sum + own,
-            other_sum + theirs,
-        )
+        own, theirs = wide(chains.end[previous]), wide(chains.end[other_previous])
+        difference += own - theirs
+        own_sum += own
+        other_sum += theirs
     if not (own_sum < inf and other_sum < inf):
         return nan
     if not has_gold:
         return own_sum
     return inf if other_sum == -inf else difference
-
-
-@inline
-def _position_score(chains: Chains, b: int, t: int, previous: int, label: int) -> float:
-    score = 0.0 + chains.unary[row_offset(chains, b, t) + label]
-    if previous != NOWHERE:
-        return (
-            score
-            + chains.transition[matrix_offset(chains, b, t) + previous * chains.labels + label]
-        )
-    return score + chains.start[label] if present(chains.start) else score
 
 
 class ScoreJob(NamedTuple):

@@ -22,6 +22,7 @@ from m3n_torch.ops.cpu.threads import run_tasks
 
 Inputs = Sequence[Any]
 """The five scores and gold. Absent ones are None."""
+_SAME_SIZE = {torch.float32: torch.int32, torch.float64: torch.int64}
 
 
 def summed_forward(inputs: Inputs, summing: Summing) -> tuple[Tensor, tuple[Tensor, ...]]:
@@ -35,7 +36,9 @@ def summed_forward(inputs: Inputs, summing: Summing) -> tuple[Tensor, tuple[Tens
     )
     # An int64 label takes the room of two float32 numbers at most, and lies at a multiple of 8.
     values_size, rest_size = batch + batch % 2, batch * length * (labels if smooth else 2)
-    trace, total = unary.new_empty(memory + values_size + rest_size), unary.new_empty(())
+    # Integers of the same size, which hooks that compress saved activations leave alone.
+    trace = unary.new_empty(memory + values_size + rest_size, dtype=_SAME_SIZE[unary.dtype])
+    total = unary.new_empty(())
     scratch, itemsize = trace.data_ptr(), trace.itemsize
     values = scratch + memory * itemsize
     rest = values + values_size * itemsize

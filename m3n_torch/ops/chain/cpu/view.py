@@ -78,6 +78,14 @@ def matrix_offset(chains: Chains, b: int, t: int) -> int:
 
 
 @inline
+def incoming_score(chains: Chains, b: int, t: int, previous: int, label: int) -> float:
+    """The transition from label ``previous``, or the start score if that is ``NOWHERE``."""
+    if previous != NOWHERE:
+        return chains.transition[matrix_offset(chains, b, t) + previous * chains.labels + label]
+    return chains.start[label] if present(chains.start) else 0.0
+
+
+@inline
 def labels_fit(chains: Chains, labels: Integers, b: int) -> bool:
     """Whether the example's kept labels all lie in ``[0, K)``. True if none were given."""
     misfits = 0
@@ -86,6 +94,12 @@ def labels_fit(chains: Chains, labels: Integers, b: int) -> bool:
             label = labels[b * chains.length + t]
             misfits += is_kept(chains, b, t) & ((label < 0) | (label >= chains.labels))
     return misfits == 0
+
+
+@inline
+def wide(number: float) -> float:
+    """As float64. In Numba, ``float`` leaves a float32 as it is."""
+    return 0.0 + number
 
 
 @inline

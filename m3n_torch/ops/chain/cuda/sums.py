@@ -20,6 +20,7 @@ from m3n_torch.ops.chain.cuda.semiring import INF
 from m3n_torch.ops.chain.scores import Scores
 
 IGNORE = tl.constexpr(labeling.IGNORE)
+_GOLD_RULE = tl.constexpr(f"gold must lie in [0, K) at every kept position. {labeling.MENDS}")
 
 
 class Span(NamedTuple):
@@ -123,7 +124,7 @@ def sum_above_gold(
             )
         if gold is not None:
             source, right, given = read_pairs(chains, example, span, gold)
-            tl.device_assert(given == right, "gold must lie in [0, K) at every kept position")
+            tl.device_assert(given == right, _GOLD_RULE)
             gold_parts = _parts(chains, example, span, source, right)
             if labels is not None:
                 total += tl.where(label != right, tl.full([], margin, tl.float64), 0)

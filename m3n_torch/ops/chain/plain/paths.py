@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from m3n_torch.core.labels import IGNORE, check_labels
+from m3n_torch.core.labels import check_labels, missing_labelings
 from m3n_torch.ops.chain.scores import Gradients, Scores, first_kept, last_kept, matrix_index
 
 
@@ -67,7 +67,7 @@ def path_score(scores: Scores, labels: Tensor, gold: Tensor | None) -> Tensor:
     An example whose kept labels are all -100 has no labeling, and scores ``-inf``.
     """
     kept, baseline = scores.kept(), gold_parts(scores, gold)
-    missing = ((labels == IGNORE) | ~kept).all(1, keepdim=True) & kept
+    missing = missing_labelings(labels, kept) & kept
     check_labels("labels", labels, kept & ~missing, scores.unary.shape[2])
     parts = Path.of(scores, labels).parts(scores).masked_fill(missing, -inf)
     return sum_above_gold(parts, baseline)

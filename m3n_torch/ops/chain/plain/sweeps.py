@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from m3n_torch.core.labels import IGNORE, accepted_labels
-from m3n_torch.core.numerics import entropy, log_softmax, logsumexp
+from m3n_torch.core.numerics import entropy, log_softmax, logsumexp, surprise
 from m3n_torch.ops.chain.plain.levelled import Levelled
 from m3n_torch.ops.chain.plain.paths import (
     Path,
@@ -108,8 +108,8 @@ def sweep_gradient(
         log_share = _log_share(previous.unsqueeze(2) + level.matrix(slices), smooth)
         carried = message.unsqueeze(1)
         if keep == "entropies":
-            surprise = log_share.nan_to_num(0.0, 0.0, 0.0) + entropy(log_share, 1).unsqueeze(1)
-            carried = carried - extra.unsqueeze(1) * surprise
+            pull = surprise(log_share) - entropy(log_share, 1).unsqueeze(1)
+            carried = carried + extra.unsqueeze(1) * pull
         linked = kept & ~opening
         flow = torch.where(linked.unsqueeze(2), log_share.exp() * carried, 0)
         handed = torch.where(linked, flow.sum(2), handed)
