@@ -185,6 +185,7 @@ class StructuredModule(LightningModule):
         return self.C is not None and self._test_split() == "train"
 
     def _take_primal(self) -> Tensor:
+        assert self.C is not None
         loss, self._tested_loss = torch.tensor(self._tested_loss, device=self.device), 0.0
         squares = sum(p.square().sum() for p in self.model.parameters() if p.requires_grad)
         return squares / 2 + self.C * self.trainer.strategy.reduce(loss, reduce_op="sum")
