@@ -18,7 +18,7 @@ def hugging_face(name: str) -> Iterator[Any]:
         import transformers
     except ImportError as error:
         raise InputError(
-            "Hugging Face encoders need an extra: pip install 'm3n-torch[huggingface]'"
+            'Hugging Face encoders need an extra: run pip install ".[huggingface]" in a clone'
         ) from error
     try:
         yield transformers
