@@ -16,3 +16,5 @@ comments: auto
 # CoNLL-U.
 input_fields: [form]
 tag_field: upos
+# Prediction adds Predicted= to misc. Any other field, such as upos, is replaced.
+prediction_field: misc

@@ -17,6 +17,7 @@ from m3n_torch.data.datasets import fetch
 from m3n_torch.data.example import MAX_LENGTH, Example, Prediction
 from m3n_torch.data.featurizers import Dense, Featurizer, Vocabulary
 from m3n_torch.data.labels import Labels
+from m3n_torch.data.options import at_least, one_of
 from m3n_torch.data.prediction import decode, in_chunks
 from m3n_torch.data.ragged import Ragged, lengths_of, padding_mask
 from m3n_torch.data.source import DataSource, Model
@@ -88,9 +89,9 @@ class SequenceSource(DataSource):
         self.encoding = encoding
         self.val_fraction = val_fraction
         self.scheme = scheme
-        self.constrain = constrain
-        self.strict_spans = strict_spans
-        self.rank_limit = rank_limit
+        self.constrain = one_of("constrain", constrain)
+        self.strict_spans = one_of("strict_spans", strict_spans)
+        self.rank_limit = at_least(0, "data.rank_limit", rank_limit)
         self._read: dict[str, list[Example]] = {}
 
     @abstractmethod
@@ -265,11 +266,3 @@ class SequenceSource(DataSource):
 def printable(text: str) -> str:
     """Escape control characters, which a terminal would obey."""
     return text if text.isprintable() else repr(text)[1:-1]
-
-
-def as_list(option: str, value: Any, kind: type) -> list:
-    """An option that takes one value or several, as a list that is not empty."""
-    values = list(value) if isinstance(value, Sequence) and not isinstance(value, str) else [value]
-    if not values or any(type(item) is not kind for item in values):
-        raise InputError(f"data.{option} must be a list of {kind.__name__}, got {value!r}")
-    return values

@@ -10,6 +10,7 @@ from torchmetrics import MetricCollection
 
 from m3n_torch.core.errors import InputError
 from m3n_torch.data.batching import Batch, Batches, Split, group_examples
+from m3n_torch.data.options import at_least
 
 Model = Callable[[Batch], Any]
 """Takes a batch on the CPU and returns its structure, on any device, without gradients."""
@@ -40,17 +41,12 @@ class DataSource(ABC):
         max_tokens: int | None = None,
         eval_max_tokens: int = 4096,
     ) -> None:
-        limits = {
-            "batch_size": batch_size,
-            "max_tokens": max_tokens,
-            "eval_max_tokens": eval_max_tokens,
-        }
-        for name, limit in limits.items():
-            if limit is not None and (type(limit) is not int or limit < 1):
-                raise InputError(f"data.{name} must be a positive whole number, got {limit!r}")
+        for name, limit in (("batch_size", batch_size), ("max_tokens", max_tokens)):
+            if limit is not None:
+                at_least(1, f"data.{name}", limit)
         self.batch_size = batch_size
         self.max_tokens = max_tokens
-        self.eval_max_tokens = eval_max_tokens
+        self.eval_max_tokens = at_least(1, "data.eval_max_tokens", eval_max_tokens)
         self._splits: dict[str, Split | None] = {}
 
     @abstractmethod

@@ -83,7 +83,17 @@ def test_chosen_columns(tmp_path, caplog):
 
 
 @pytest.mark.parametrize(
-    "option", [{"input_columns": [-2]}, {"tag_column": "ner"}, {"encoding": "utf-9"}], ids=str
+    "option",
+    [
+        {"input_columns": [-2]},
+        {"tag_column": "ner"},
+        {"encoding": "utf-9"},
+        {"constrain": "no"},
+        {"rank_limit": -1},
+        {"eval_max_tokens": None},
+        {"prediction_field": "id"},
+    ],
+    ids=str,
 )
 def test_a_bad_option_is_named(option):
     with pytest.raises(InputError, match=f"data.{next(iter(option))}"):

@@ -30,7 +30,17 @@ def test_only_words_are_read(source):
     assert tags == [["AUX", "PART"], ["SYM", "NUM"]]
 
 
-def test_prediction_fills_the_tag_field_and_changes_nothing_else(source, tmp_path):
+def test_prediction_keeps_gold_and_adds_to_misc(source, tmp_path):
+    line = "1\tca\t_\tVERB\t_\t_\t0\troot\t_\tSpacesAfter=\u00a0"
+    model, output = memorising_model(source), tmp_path / "out.conllu"
+    source.predict(model, save(tmp_path / "b.conllu", line), output)
+    assert output.read_text() == f"{line}|Predicted=AUX\n"
+    with pytest.raises(InputError, match="line 1 already has Predicted="):
+        source.predict(model, output, tmp_path / "again")
+
+
+def test_prediction_can_fill_a_field_and_changes_nothing_else(source, tmp_path):
+    source.prediction_field = "upos"
     blank = TEXT
     for tag in source.label_names:
         blank = blank.replace(f"\t{tag}\t", "\t_\t")
@@ -44,7 +54,7 @@ def test_marginals_and_k_best_go_into_misc(source, tmp_path):
         memorising_model(source), source.files["train"], output, marginals=True, k_best=1
     )
     misc = conllu.parse(output.read_text())[0][2]["misc"]
-    assert misc == {"SpaceAfter": "No", "Marginal": "0.9999", "Best1": "PART"}
+    assert misc == {"SpaceAfter": "No", "Predicted": "PART", "Marginal": "0.9999", "Best1": "PART"}
 
 
 @pytest.mark.parametrize(
@@ -63,5 +73,5 @@ def test_a_bad_line_is_named(tmp_path, old, new, message):
 
 
 def test_the_tag_cannot_be_an_input():
-    with pytest.raises(InputError, match="must be different"):
+    with pytest.raises(InputError, match="cannot also be"):
         Conll(input_fields=["form", "upos"])

@@ -13,6 +13,7 @@ from torch import Tensor
 from m3n_torch.core.errors import InputError
 from m3n_torch.data.example import Example
 from m3n_torch.data.featurizers.base import Encoded, Featurizer, read_column
+from m3n_torch.data.options import at_least
 from m3n_torch.data.ragged import Ragged, lengths_of, pad, padding_mask
 from m3n_torch.nn.encoders.transformer import hugging_face
 
@@ -32,11 +33,9 @@ class Subwords(Featurizer):
     """
 
     def __init__(self, name: str, window: int = 512, max_pieces: int = 16) -> None:
-        if max_pieces < 1:
-            raise InputError(f"max_pieces must be at least 1, got {max_pieces}")
         self.name = name
-        self.window = window
-        self.max_pieces = max_pieces
+        self.window = at_least(1, "model.featurizer.window", window)
+        self.max_pieces = at_least(1, "model.featurizer.max_pieces", max_pieces)
         self._pretrained: str | None = None
 
     def fit(self, examples: Sequence[Example]) -> None:

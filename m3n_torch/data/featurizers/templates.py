@@ -13,6 +13,7 @@ import torch
 from m3n_torch.core.errors import InputError
 from m3n_torch.data.example import Example
 from m3n_torch.data.featurizers.base import Encoded, Featurizer, read_columns
+from m3n_torch.data.options import at_least
 from m3n_torch.data.ragged import Ragged, lengths_of, positions_within
 
 _TERM = re.compile(r"\s*(word|lower|shape|column|(?:prefix|suffix)[1-9]\d*)\[([+-]?\d{1,4})\]\s*")
@@ -41,8 +42,8 @@ class Templates(Featurizer):
         if isinstance(templates, str) or not templates:
             raise InputError(f"templates must be a list such as ['word[0]'], got {templates!r}")
         self.templates = [_parse(template) for template in templates]
-        self.min_count = min_count
-        self.max_features = max_features
+        self.min_count = at_least(0, "model.featurizer.min_count", min_count)
+        self.max_features = at_least(1, "model.featurizer.max_features", max_features)
 
     def fit(self, examples: Sequence[Example]) -> None:
         num_columns = len(examples[0].inputs[0])

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from m3n_torch.data.example import Example
 from m3n_torch.data.featurizers.base import Encoded, Featurizer, read_columns
+from m3n_torch.data.options import at_least
 from m3n_torch.data.ragged import Ragged, lengths_of
 from m3n_torch.nn.encoders.tokens import UNKNOWN
 
@@ -31,7 +32,7 @@ class Vocabulary(Featurizer):
     def __init__(
         self, min_count: int = 2, lowercase: bool = False, characters: bool = False
     ) -> None:
-        self.min_count = min_count
+        self.min_count = at_least(0, "model.featurizer.min_count", min_count)
         self.lowercase = lowercase
         self.characters = characters
 

@@ -10,8 +10,9 @@ from conllu.parser import DEFAULT_FIELDS
 from m3n_torch.core.errors import InputError
 from m3n_torch.data.example import Example
 from m3n_torch.data.files import read_lines, write_lines
+from m3n_torch.data.options import as_list, one_of
 from m3n_torch.data.prediction import extra_columns
-from m3n_torch.data.sequence import Results, SequenceSource, as_list
+from m3n_torch.data.sequence import Results, SequenceSource
 from m3n_torch.data.sources.columns import ColumnReader, format_columns
 from m3n_torch.data.sources.conllu import format_conllu, is_conllu, read_conllu
 
@@ -27,6 +28,8 @@ class Conll(SequenceSource):
         comments: Whether lines that start with # are comments; "auto" decides line by line.
         input_fields: The CoNLL-U fields that the model reads.
         tag_field: The CoNLL-U field of the tag.
+        prediction_field: Where prediction writes in CoNLL-U. It adds to "misc", and replaces any
+            other field.
         options: The options of `SequenceSource`.
     """
 
@@ -38,6 +41,7 @@ class Conll(SequenceSource):
         comments: bool | str = "auto",
         input_fields: Sequence[str] = ("form",),
         tag_field: str = "upos",
+        prediction_field: str = "misc",
         **options: Any,
     ) -> None:
         super().__init__(*files, **options)
@@ -49,18 +53,15 @@ class Conll(SequenceSource):
                 "data.input_columns and data.tag_column are numbers counted from 0, and only the "
                 f"latter may be negative; got {self.input_columns} and {tag_column!r}"
             )
-        if comments not in ("auto", True, False):
-            raise InputError(f"data.comments must be auto, true or false, got {comments!r}")
-        if {*self.input_fields, tag_field} - {
-            *DEFAULT_FIELDS[1:]
-        } or tag_field in self.input_fields:
-            raise InputError(
-                "data.input_fields and data.tag_field must be different ones of "
-                f"{', '.join(DEFAULT_FIELDS[1:])}; got {self.input_fields} and {tag_field!r}"
-            )
+        fields = DEFAULT_FIELDS[1:]
+        for field in self.input_fields:
+            one_of("input_fields", field, fields)
+        if tag_field in self.input_fields:
+            raise InputError(f"data.tag_field={tag_field} cannot also be one of data.input_fields")
         self.tag_column = tag_column
-        self.comments = comments
-        self.tag_field = tag_field
+        self.comments = one_of("comments", comments, ("auto", True, False))
+        self.tag_field = one_of("tag_field", tag_field, fields)
+        self.prediction_field = one_of("prediction_field", prediction_field, fields)
 
     def read(self, path: Path, labelled: bool) -> Iterator[Example]:
         lines = read_lines(path, self.encoding)
@@ -80,7 +81,7 @@ class Conll(SequenceSource):
             for example, prediction in results:
                 columns = extra_columns(prediction, self.label_names)
                 if is_conllu(Path(example.origin)):
-                    yield from format_conllu(example, columns, self.tag_field)
+                    yield from format_conllu(example, columns, self.prediction_field)
                 else:
                     yield from format_columns(example, columns)
 

@@ -52,26 +52,28 @@ def read_conllu(
     yield sentence()
 
 
-def format_conllu(example: Example, columns: dict[str, list[str]], tag_field: str) -> Iterator[str]:
-    """A sentence's lines, with the first of `columns` in the tag field and the others in MISC."""
-    names, rows = list(columns)[1:], zip(*columns.values(), strict=True)
+def format_conllu(example: Example, columns: dict[str, list[str]], field: str) -> Iterator[str]:
+    """A sentence's lines with `columns` added to MISC. The first replaces any other `field`."""
+    rows = enumerate(zip(*columns.values(), strict=True))
     for entry in example.record:
         if isinstance(entry, dict):
-            tag, *extras = next(rows)
-            word = {**entry, tag_field: tag}
+            position, row = next(rows)
+            word, added = dict(entry), dict(zip(columns, row, strict=True))
+            if field != "misc":
+                word[field] = added.pop("Predicted")
+            misc = [] if word["misc"] == "_" else word["misc"].split("|")
+            if taken := added.keys() & {part.partition("=")[0] for part in misc}:
+                raise InputError(f"{example.locate(position)} already has {min(taken)}= in MISC")
             # A bar separates MISC's entries, so CoNLL-U escapes one inside a value.
-            misc = [
-                f"{key}=" + value.replace("|", r"\p")
-                for key, value in zip(names, extras, strict=True)
-            ]
-            word["misc"] = "|".join(part for part in (word["misc"], *misc) if part != "_") or "_"
+            misc += [f"{key}=" + value.replace("|", r"\p") for key, value in added.items()]
+            word["misc"] = "|".join(misc) or "_"
             entry = "\t".join(map(str, word.values()))
         yield entry
 
 
 def _parse(path: Path, number: int, line: str) -> dict:
     try:
-        word = parse_line(line.strip(), (*DEFAULT_FIELDS, "surplus"), _ID_ONLY)
+        word = parse_line(line.strip(" \t"), (*DEFAULT_FIELDS, "surplus"), _ID_ONLY)
     except (ParseException, ValueError) as error:
         raise InputError(f"{path}, line {number} is not CoNLL-U: {str(error)[:200]}") from error
     if len(word) != len(DEFAULT_FIELDS):

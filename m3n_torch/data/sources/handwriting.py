@@ -11,8 +11,9 @@ from m3n_torch.core.errors import InputError
 from m3n_torch.data.datasets import fetch
 from m3n_torch.data.example import Example
 from m3n_torch.data.files import read_lines, write_lines
+from m3n_torch.data.options import as_list
 from m3n_torch.data.prediction import extra_columns
-from m3n_torch.data.sequence import Results, SequenceSource, as_list
+from m3n_torch.data.sequence import Results, SequenceSource
 from m3n_torch.data.source import Model
 
 _IMAGE_SHAPE = (16, 8)

@@ -9,7 +9,8 @@ from typing import Any
 from m3n_torch.core.errors import InputError
 from m3n_torch.data.example import Example, Prediction
 from m3n_torch.data.files import read_lines, write_lines
-from m3n_torch.data.sequence import Results, SequenceSource, as_list
+from m3n_torch.data.options import as_list
+from m3n_torch.data.sequence import Results, SequenceSource
 
 
 class Jsonl(SequenceSource):
