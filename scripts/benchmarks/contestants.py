@@ -182,6 +182,8 @@ def _check(entry: Entry, expected: Any, inputs: Inputs) -> None:
     torch.testing.assert_close(
         answer[0].to(expected[0]), expected[0], rtol=1e-4, atol=rounding, msg=message
     )
-    difference = (answer[1].to(expected[1]) - expected[1]).abs().sum()
-    if not difference <= 0.02 * expected[1].abs().sum() + rounding:
+    # The gradient is a difference of probabilities, divided by the batch size.
+    batch, length = inputs.mask.shape
+    error = (answer[1].to(expected[1]) - expected[1]).abs().sum() * batch / inputs.mask.sum()
+    if not error <= 2e-3 + 1e-5 * length:
         raise AssertionError(f"{message}: the gradients differ")

@@ -1,6 +1,7 @@
 """The race against other libraries."""
 
 import random
+import sys
 from collections.abc import Iterator
 from statistics import geometric_mean
 from typing import Any
@@ -50,6 +51,7 @@ def race(
     shapes: list[Shape], kind: Kind, device: str, peers: list[str], rounds: int
 ) -> Iterator[Row]:
     for shape in shapes:
+        print(f"Timing {shape} on {kind} scores", file=sys.stderr, flush=True)
         looped = () if shape[1] <= MAX_LOOPED_LENGTH else ("torchcrf", "torch_struct")
         field = entries(make_inputs(shape, kind, device), [p for p in peers if p not in looped])
         calls = {f"{entry.library} {entry.task}": entry.call for entry in field}
