@@ -12,6 +12,8 @@ input_columns: [0]
 tag_column: -1
 # Whether lines that start with # are comments: auto, true or false.
 comments: auto
+# tab, space, or auto to follow the first row.
+separator: auto
 
 # CoNLL-U.
 input_fields: [form]

@@ -39,7 +39,10 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, str]]
                     )
                 if "\0" in text:
                     raise _wrong_encoding(path, number, encoding)
-                yield number, text.removeprefix("\ufeff")
+                # Joined files have marks on later lines too; before a separator, one is a token.
+                if text.startswith("\ufeff") and (number == 1 or not text[1:2].isspace()):
+                    text = text[1:]
+                yield number, text
     except UnicodeError as error:
         # The decoder works a block ahead of the lines that were handed out.
         ahead = getattr(error, "object", b"")[: getattr(error, "start", 0)].count(b"\n")

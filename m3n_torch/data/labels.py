@@ -96,6 +96,9 @@ class _Tags:
         self.examples = examples
         self.names, ids = distinct(chain.from_iterable(example.tags or () for example in examples))
         self.ids = Ragged(ids, lengths_of(examples))
+        for at, name in enumerate(self.names):
+            if not name.strip():
+                raise InputError(f"{self.locate(int((ids == at).argmax()))}: the tag is empty")
 
     def locate(self, offset: int) -> str:
         index, position = self.ids.locate(offset)

@@ -22,6 +22,8 @@ SAVED_AS = {
     "tabs": TABBED,
     "aligned": column_text("    "),
     "tabs and spaces": TABBED.replace("floods\t", "floods ").replace("1\t", "1 \t\t"),
+    "aligned with tabs": TABBED.replace("The\t", "The\t\t").replace("1\t", "1\t\t\t"),
+    "joined files": "\ufeff" + CLEAN.replace("Oslo", "\ufeffOslo"),
     "bom": "\ufeff" + CLEAN,
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": TABBED.replace("\n", "\r"),
@@ -52,6 +54,34 @@ def test_tokens_keep_their_inner_spaces(tmp_path):
     assert words_and_tags(spaced)[0] == [["10\u00a0000", "\u3000"]]
 
 
+def test_a_bare_column_of_tokens_with_spaces(tmp_path):
+    path = save(tmp_path / "a", "in\nNew York\n")
+    with pytest.raises(InputError, match=r"set data\.separator=tab"):
+        list(Conll().read(path, labelled=False))
+    (example,) = Conll(separator="tab").read(path, labelled=False)
+    assert example.inputs == [("in",), ("New York",)]
+
+
+def test_empty_cells_keep_their_place(tmp_path):
+    path = save(tmp_path / "a", "a\t\tN\t\n\ufeff\tx\tV\tnote\n")
+    source = fitted(Conll, path, input_columns=[0, 1], tag_column=2, featurizer=Vocabulary(1))
+    assert source.examples("train")[0].inputs == [("a", ""), ("\ufeff", "x")]
+    source.predict(memorising_model(source), path, tmp_path / "out")
+    assert (tmp_path / "out").read_text() == "a\t\tN\t\tN\n\ufeff\tx\tV\tnote\tV\n"
+
+
+@pytest.mark.parametrize("text", ["# id = 1\na x y 1\n\n", "# id 7\tdomain=en\na\tN\n\n"])
+def test_a_comment_as_wide_as_a_row(tmp_path, caplog, text):
+    assert words_and_tags(fitted(Conll, save(tmp_path / "a", text * 3)))[0] == [["a"]] * 3
+    assert caplog.text.count("read as a comment") <= 1
+
+
+def test_tags_in_place_of_an_input_are_reported(tmp_path, caplog):
+    source = fitted(Conll, save(tmp_path / "a", "Oslo NNP B-LOC\n"), input_columns=[0, 1])
+    source.read(save(tmp_path / "b", "Oslo B-LOC\n"), labelled=False)
+    assert "the last column holds tags" in caplog.text
+
+
 def test_a_doubtful_comment_is_reported_and_can_be_overruled(tmp_path, caplog):
     path = save(tmp_path / "a", "# SYM\n1 NUM\n")
     assert words_and_tags(fitted(Conll, path))[0] == [["1"]]
@@ -64,6 +94,7 @@ def test_a_doubtful_comment_is_reported_and_can_be_overruled(tmp_path, caplog):
     [
         ("word tag\ncat N\n", "line 1 is read as a token. If it is a header"),
         ("Oslo B-LOC checked\n", "column 1 looks like span tags"),
+        ("1 Oslo B-LOC\n2 is O\n", "column 0 numbers the tokens"),
     ],
 )
 def test_a_suspicious_layout_is_reported(tmp_path, caplog, text, warning):
@@ -116,8 +147,12 @@ def test_a_bad_option_is_named(option):
         ("a.gz", gzip.compress(b"a" * (2**24 + 1), 1), "line 1 is longer than"),
         ("a", "a O\n" * 100_001, "line 1: the sequence .* more than 100,000"),
         ("a", '"a"\t"O"\n', "every field in quotes"),
+        ("a", "a\tN\tO\nNew York\tO\n", r"line 2 has 2 column\(s\)"),
+        ("a", "a\tO\n\tO\n", "line 2 has no word"),
+        ("a", "a\tO\nb\t\n", "line 2: the tag is empty"),
+        ("a", "1" + "\t_" * 9 + "\n2" + "\t_" * 9, r"name it \*\.conllu"),
     ],
-    ids=range(13),
+    ids=range(17),
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, name, content, message):
     with pytest.raises(InputError, match=message):

@@ -26,6 +26,7 @@ class Conll(SequenceSource):
         input_columns: The columns that the model reads, counted from 0. The first is the word.
         tag_column: The column of the tag. -1 is the last.
         comments: Whether lines that start with # are comments; "auto" decides line by line.
+        separator: "tab", "space" (any run of spaces and tabs), or "auto" to follow the first row.
         input_fields: The CoNLL-U fields that the model reads.
         tag_field: The CoNLL-U field of the tag.
         prediction_field: Where prediction writes in CoNLL-U. It adds to "misc", and replaces any
@@ -39,6 +40,7 @@ class Conll(SequenceSource):
         input_columns: Sequence[int] = (0,),
         tag_column: int = -1,
         comments: bool | str = "auto",
+        separator: str = "auto",
         input_fields: Sequence[str] = ("form",),
         tag_field: str = "upos",
         prediction_field: str = "misc",
@@ -60,6 +62,7 @@ class Conll(SequenceSource):
             raise InputError(f"data.tag_field={tag_field} cannot also be one of data.input_fields")
         self.tag_column = tag_column
         self.comments = one_of("comments", comments, ("auto", True, False))
+        self.separator = one_of("separator", separator, ("auto", "tab", "space"))
         self.tag_field = one_of("tag_field", tag_field, fields)
         self.prediction_field = one_of("prediction_field", prediction_field, fields)
 
@@ -68,12 +71,11 @@ class Conll(SequenceSource):
         if is_conllu(path):
             return read_conllu(path, lines, self.input_fields, self.tag_field if labelled else None)
         tag_column = self.tag_column if labelled else None
-        reader = ColumnReader(path, lines, self.input_columns, tag_column, self.comments)
-        if not labelled and 0 <= self.tag_column < max(self.input_columns) < reader.width:
-            log.warning(
-                f"{path}: reading columns {self.input_columns}. If the file lacks the tag column "
-                f"{self.tag_column}, they have moved: set data.input_columns"
-            )
+        reader = ColumnReader(
+            path, lines, self.input_columns, tag_column, self.comments, self.separator
+        )
+        if not labelled:
+            self._check_inputs(reader)
         return iter(reader)
 
     def write(self, path: Path, results: Results) -> None:
@@ -86,3 +88,18 @@ class Conll(SequenceSource):
                     yield from format_columns(example, columns)
 
         write_lines(path, lines(), self.encoding)
+
+    def _check_inputs(self, reader: ColumnReader) -> None:
+        """A file to label may or may not have tags, so its width cannot tell what is missing."""
+        last = max(self.input_columns)
+        if 0 <= self.tag_column < last < reader.width:
+            log.warning(
+                f"{reader.path}: reading columns {self.input_columns}. If the file lacks the tag "
+                f"column {self.tag_column}, they have moved: set data.input_columns"
+            )
+        labels = set(getattr(self, "label_names", ()))
+        if 1 < reader.width == max(reader.input_columns) + 1 and reader.known <= labels:
+            log.warning(
+                f"{reader.path}: the last column holds tags, but is read as an input. The model "
+                f"needs the columns {self.input_columns} of its training file"
+            )
