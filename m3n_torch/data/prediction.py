@@ -26,7 +26,7 @@ def in_chunks(examples: Iterable[Example], budget: int) -> Iterator[list[Example
 
 
 def decode(
-    chain: Any, lengths: list[int], label_names: list[str], marginals: bool, k_best: int
+    chain: Any, examples: list[Example], label_names: list[str], marginals: bool, k_best: int
 ) -> Iterator[Prediction]:
     """One prediction for each row of a chain whose padding comes last."""
     names = np.array([*label_names, NO_TAG], dtype=object)
@@ -35,23 +35,34 @@ def decode(
         labels = labels.cpu().numpy()
         return names[np.where(labels == IGNORE, -1, labels)]
 
-    if not chain.max().isfinite().all():
-        raise InputError(
-            "the model gives some sequence no labeling with a finite score: its weights have "
-            "diverged, or its labels cannot form a sequence of that length under the scheme"
-        )
+    for example, finite in zip(examples, chain.max().isfinite().tolist(), strict=True):
+        if not finite:
+            raise InputError(
+                f"{example.locate()}: the model gives this sequence no labeling with a finite "
+                "score. Its weights have diverged, or its labels cannot form a sequence of "
+                f"length {len(example)} under the scheme"
+            )
     best = named(chain.argmax())
     probabilities = chain.marginals().float().cpu().numpy() if marginals else None
     if k_best:
         scores, labelings = chain.topk(k_best)
         scores, alternatives = scores.tolist(), named(labelings)
 
-    for row, length in enumerate(lengths):
+    for row, length in enumerate(map(len, examples)):
         yield Prediction(
             best[row, :length].tolist(),
             None if probabilities is None else probabilities[row, :length],
             [(scores[row][k], alternatives[k, row, :length].tolist()) for k in range(k_best)],
         )
+
+
+def of_nothing(num_labels: int, marginals: bool, k_best: int) -> Prediction:
+    """The prediction for an empty sequence, whose one labeling scores 0."""
+    return Prediction(
+        [],
+        np.empty((0, num_labels), np.float32) if marginals else None,
+        [(-np.inf if rank else 0.0, []) for rank in range(k_best)],
+    )
 
 
 def extra_columns(prediction: Prediction, label_names: list[str]) -> dict[str, list[str]]:

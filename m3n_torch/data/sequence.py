@@ -18,7 +18,7 @@ from m3n_torch.data.example import MAX_LENGTH, Example, Prediction
 from m3n_torch.data.featurizers import Dense, Featurizer, Vocabulary
 from m3n_torch.data.labels import Labels
 from m3n_torch.data.options import at_least, one_of
-from m3n_torch.data.prediction import decode, in_chunks
+from m3n_torch.data.prediction import decode, in_chunks, of_nothing
 from m3n_torch.data.ragged import Ragged, lengths_of, padding_mask
 from m3n_torch.data.source import DataSource, Model
 from m3n_torch.metrics import ExactMatch, LabelAccuracy, RankLoss, SpanScores, ZeroOneLoss
@@ -206,15 +206,16 @@ class SequenceSource(DataSource):
         self, model: Model, examples: Sequence[Example], marginals: bool = False, k_best: int = 0
     ) -> list[Prediction]:
         """The model's prediction for each example, in the order given."""
-        predictions = [Prediction([])] * len(examples)
+        predictions = [of_nothing(len(self.label_names), marginals, k_best)] * len(examples)
         present = np.flatnonzero(lengths_of(examples))
         if len(present):
             split = self._encode([examples[index] for index in present.tolist()])
             groups = group_examples(split.sizes, None, self.eval_max_tokens)
             for group, batch in zip(groups, Batches(split, groups), strict=True):
-                lengths = batch.layout["mask"].sum(1).tolist()
-                decoded = decode(model(batch), lengths, self.label_names, marginals, k_best)
-                for index, prediction in zip(present[group], decoded, strict=True):
+                indices = present[group].tolist()
+                rows = [examples[index] for index in indices]
+                decoded = decode(model(batch), rows, self.label_names, marginals, k_best)
+                for index, prediction in zip(indices, decoded, strict=True):
                     predictions[index] = prediction
         return predictions
 

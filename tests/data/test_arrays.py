@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -22,6 +24,7 @@ HOLES = np.array([[0, 1, 0, 1], [0, 0, 0, 0], [1, 0, 1, 1]])
 LAYOUTS = {
     "flat": FLAT,
     "lengths": {**padded(LEFT), "lengths": LENGTHS},
+    "fortran order": {**FLAT, "features": np.asfortranarray(FEATURES)},
     "mask": {**padded(HOLES == 1), "mask": HOLES},
 }
 
@@ -33,20 +36,50 @@ def archive(tmp_path, arrays):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_each_layout_is_read_and_written_back(tmp_path, layout):
-    arrays = {**LAYOUTS[layout], "ids": np.array(["a", "b", "c"])}
+    arrays = {**LAYOUTS[layout], "ids": np.array(["a", "b", None])}
     source = fitted(Arrays, archive(tmp_path, arrays))
     assert source.label_names == ["0", "2", "10"]
     assert [example.tags for example in source.examples("train")] == [["0", "10"], ["2", "2", "0"]]
 
     labels, model = arrays.pop("labels"), memorising_model(source, "features")
     source.predict(model, archive(tmp_path, arrays), tmp_path / "out", marginals=True, k_best=2)
-    with np.load(tmp_path / "out") as output:
+    with np.load(tmp_path / "out", allow_pickle=True) as output:
         for name, array in arrays.items():
             np.testing.assert_array_equal(output[name], array)
         np.testing.assert_array_equal(output["predicted"], labels)
         np.testing.assert_array_equal(output["predicted_k_best"][0], labels)
         np.testing.assert_allclose(output["predicted_marginals"].sum(-1), labels >= 0, atol=1e-5)
         assert output["predicted_k_best_scores"].tolist() == [[20, 10], [0, -np.inf], [30, 20]]
+        assert output["predicted_label_names"].tolist() == source.label_names
+
+
+def test_prediction_never_holds_the_whole_archive(tmp_path):
+    small = {**FLAT, "features": FEATURES.repeat(500, axis=1)}
+    source = fitted(Arrays, archive(tmp_path, small), eval_max_tokens=4)
+    features = np.zeros((2000, 1000))
+    path = archive(tmp_path, {"features": features, "lengths": np.full(100, 20)})
+    model = memorising_model(source, "features")
+    source.label(model, [features[:20]])  # Loads the kernels, which would count too.
+    tracemalloc.start()
+    try:
+        assert source.predict(model, path, tmp_path / "out") == 100
+        assert tracemalloc.get_traced_memory()[1] < features.nbytes / 4
+    finally:
+        tracemalloc.stop()
+    with pytest.raises(InputError, match="already has an array named 'predicted'"):
+        source.predict(model, tmp_path / "out", tmp_path / "again")
+
+
+def test_padding_that_could_pass_for_something_else(tmp_path, caplog):
+    arrays = padded(np.arange(4) < np.array([[1], [1], [3]]))
+    singles = archive(tmp_path, {**arrays, "lengths": [1, 1, 1]})
+    source = fitted(Arrays, singles)
+    assert [example.inputs.shape for example in source.read(singles, False)] == [(1, 2)] * 3
+
+    with pytest.raises(InputError, match="'mask' must be 1 at kept positions"):
+        fitted(Arrays, archive(tmp_path, {**arrays, "mask": np.where(HOLES, 0, -np.inf)}))
+    list(source.read(archive(tmp_path, {"features": np.nan_to_num(arrays["features"])}), False))
+    assert caplog.text.count("ends in zeros") == 1
 
 
 def test_named_labels_and_full_sequences(tmp_path):

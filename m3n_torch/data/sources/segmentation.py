@@ -44,7 +44,7 @@ class Segmentation(SequenceSource):
                     _spaced(example, tags) if score > -np.inf else ""
                     for score, tags in prediction.k_best
                 ]
-                yield "\t".join(fields)
+                yield "\t".join(fields) if example else ""
 
         write_lines(path, lines(), self.encoding)
 
