@@ -45,7 +45,7 @@ class Labels:
         self.gold_names = list(dict.fromkeys([*names, *stand_ins]))
 
     @classmethod
-    def learn(cls, examples: Sequence[Example], scheme: str | None) -> Self:
+    def learn(cls, examples: Sequence[Example], scheme: str | None, enforce: bool = True) -> Self:
         """Collect the tags of `examples`. The scheme "auto" becomes the one that they fit best."""
         tags = _Tags(examples)
         if len(tags.names) > MAX_LABELS:
@@ -56,16 +56,20 @@ class Labels:
         if scheme == "auto":
             scheme = tags.best_scheme() if mark_spans(tags.names) else None
             log.info("%d labels, tagging scheme: %s", len(tags.names), scheme or "none")
-        tags.check(scheme)
+        tags.check(scheme, enforce)
         return cls(sorted(tags.names, key=_label_order), scheme)
 
     def constraints(self) -> Constraints | None:
         return None if self.scheme is None else Constraints.from_labels(self.names, self.scheme)
 
-    def encode(self, examples: Sequence[Example]) -> Ragged:
-        """Indices into `gold_names`. Refuses tags that break the scheme; warns of unseen ones."""
+    def encode(self, examples: Sequence[Example], enforce: bool = True) -> Ragged:
+        """Indices into `gold_names`. Unseen tags are reported.
+
+        So are tags out of the scheme's order, which are refused if `enforce`.
+        """
         tags = _Tags(examples)
-        tags.check(self.scheme)
+        if report := tags.check(self.scheme, enforce):
+            log.warning(report)
         index = {name: at for at, name in enumerate(self.gold_names)}
         ids = np.array([index.get(name, index[self._stand_in(name)]) for name in tags.names])
 
@@ -107,18 +111,29 @@ class _Tags:
     def best_scheme(self) -> str:
         return min(SCHEMES, key=lambda name: len(self._faults(SCHEMES[name])[0]))
 
-    def check(self, scheme: str | None) -> None:
+    def check(self, scheme: str | None, enforce: bool) -> str:
+        """Refuse tags that break the scheme, or return the report of those that are let pass."""
         if scheme is None:
-            return
-        offsets, reasons = self._faults(find_scheme(str(scheme)))
-        if len(offsets):
-            shown = zip(offsets[:_REPORTED], reasons, strict=False)
-            details = (f"{self.locate(offset)}: {reason}" for offset, reason in shown)
-            raise InputError(
-                _report(f"tag(s) break the {scheme} scheme", details, len(offsets))
-                + f"\nMend them, or set data.scheme to one of {', '.join(SCHEMES)}, or to null "
-                "if the tags do not mark spans."
-            )
+            return ""
+        rules = find_scheme(str(scheme))
+        offsets, reasons = self._faults(rules)
+        if not len(offsets):
+            return ""
+        shown = zip(offsets[:_REPORTED], reasons, strict=False)
+        details = (f"{self.locate(offset)}: {reason}" for offset, reason in shown)
+        report = _report(f"tag(s) break the {scheme} scheme", details, len(offsets))
+        foreign = [name for name in self.names if split_tag(name)[0] not in set(rules.prefixes)]
+        if not (enforce or foreign):
+            return report
+        advice = (
+            f"Tags that it lacks: {foreign[:_REPORTED]}"
+            if foreign
+            else ("data.constrain=false accepts them as they are")
+        )
+        raise InputError(
+            f"{report}\nMend them, or set data.scheme to one of {', '.join(SCHEMES)}, or to null "
+            f"if the tags do not mark spans. {advice}."
+        )
 
     def _faults(self, scheme: Scheme) -> tuple[np.ndarray, Iterable[str]]:
         """The offset of every tag that breaks the scheme, and the reasons, made on demand."""

@@ -44,7 +44,8 @@ class SequenceSource(DataSource):
         featurizer: How inputs become tensors. The model's configuration supplies it.
         scheme: BIO, IOB1, BIOES, BILOU or BMES; "auto" to tell from the training tags; or None if
             the tags do not mark spans.
-        constrain: Whether the model is held to the scheme, in training and decoding.
+        constrain: Whether the model is held to the scheme, in training and decoding. If not, gold
+            tags out of its order get a warning rather than an error.
         strict_spans: Whether the span metric drops ill-formed spans. If not, it follows conlleval.
         rank_limit: If above 0, also measure the 0/1 loss, and the rank loss up to this rank.
         batching: The options of `DataSource`.
@@ -131,7 +132,7 @@ class SequenceSource(DataSource):
     def fit(self) -> None:
         if not self._all_examples("train"):
             raise InputError("there is no training data: set data.train to a file")
-        self._use(Labels.learn(self._all_examples("train"), self.scheme))
+        self._use(Labels.learn(self._all_examples("train"), self.scheme, self.constrain))
         self.featurizer.fit(self.examples("train"))
 
     def state_dict(self) -> dict[str, Any]:
@@ -154,7 +155,9 @@ class SequenceSource(DataSource):
 
     def load_split(self, name: str) -> Split | None:
         examples = self.examples(name)
-        return self._encode(examples, self.labels.encode(examples)) if examples else None
+        if not examples:
+            return None
+        return self._encode(examples, self.labels.encode(examples, self.constrain))
 
     def metrics(self) -> MetricCollection:
         metrics: dict[str, Metric | MetricCollection] = {

@@ -3,7 +3,7 @@ import torch
 
 from m3n_torch.core.errors import InputError
 from m3n_torch.data import Conll
-from tests.data.samples import fitted, save
+from tests.data.samples import fitted, memorising_model, save
 
 
 def tagged(path, text):
@@ -53,6 +53,21 @@ def test_evaluation_files_are_held_to_the_scheme_too(tmp_path):
     source = fitted(Conll, tagged(tmp_path / "a", "B-X O"), test=tagged(tmp_path / "b", "O I-X"))
     with pytest.raises(InputError, match="b, line 2: 'I-X' cannot follow 'O'"):
         source.split("test")
+
+
+def test_without_constraints_misplaced_tags_are_only_reported(tmp_path, caplog):
+    source = fitted(Conll, tagged(tmp_path / "a", "B-X O I-X O B-X"), constrain=False)
+    (batch,) = source.evaluation_batches("train")
+    assert caplog.text.count("a, line 3: 'I-X' cannot follow 'O'") == 1
+    assert source.metrics()(predicted=batch.gold, gold=batch.gold)["f1"] == 1
+    with pytest.raises(InputError, match="'0' is not a tag of this scheme"):
+        fitted(Conll, tagged(tmp_path / "a", "B-X 0"), constrain=False)
+
+
+def test_a_sequence_that_the_labels_cannot_tag_is_located(tmp_path):
+    source = fitted(Conll, tagged(tmp_path / "a", "B-X E-X"))
+    with pytest.raises(InputError, match=r"b, line 4: .* length 1"):
+        source.predict(memorising_model(source), tagged(tmp_path / "b", "O O | O"), tmp_path / "c")
 
 
 @pytest.mark.parametrize("scheme", ["BIO", None])
