@@ -24,6 +24,12 @@ def test_reading(source):
     assert words_and_tags(source) == (WORDS, TAGS)
 
 
+def test_numbered_inputs(tmp_path):
+    path = save(tmp_path / "a", '{"tokens": ["in", 1984], "pos": [15, 11], "tags": ["O", "O"]}')
+    (example,) = fitted(Jsonl, path, input_keys=["tokens", "pos"]).examples("train")
+    assert example.inputs == [("in", "15"), ("1984", "11")]
+
+
 def test_numbered_tags(tmp_path):
     path = save(tmp_path / "a", '{"w": ["a", "b"], "ner": [10, 2]}\n')
     options = {"input_keys": "w", "tag_key": "ner"}

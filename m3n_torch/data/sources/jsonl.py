@@ -47,7 +47,9 @@ class Jsonl(SequenceSource):
                 continue
             place = f"{path}, line {number}"
             entry = _parse(place, line)
-            columns = [_items(place, entry, key, "input_keys", {str}) for key in self.input_keys]
+            columns = [
+                list(map(str, _items(place, entry, key, "input_keys"))) for key in self.input_keys
+            ]
             tags = self._tags(place, entry) if labelled else None
 
             lists = dict(zip(self.input_keys, columns, strict=True))
@@ -62,7 +64,7 @@ class Jsonl(SequenceSource):
         write_lines(path, (self._format(*result) for result in results), self.encoding)
 
     def _tags(self, place: str, entry: dict) -> list[str]:
-        tags = _items(place, entry, self.tag_key, "tag_key", {str, int})
+        tags = _items(place, entry, self.tag_key, "tag_key")
         for tag in tags:
             if type(tag) is int and not 0 <= tag < (len(self.tag_names or ()) or math.inf):
                 raise InputError(f"{place}: the tag {tag} is negative or beyond data.tag_names")
@@ -106,14 +108,16 @@ def _parse(place: str, line: str) -> dict:
     return entry
 
 
-def _items(place: str, entry: dict, key: str, option: str, kinds: set[type]) -> list:
+def _items(place: str, entry: dict, key: str, option: str) -> list:
     if key not in entry:
         raise InputError(
             f"{place} has no key {key!r}: set data.{option}. Its keys are {list(entry)[:20]}"
         )
     items = entry[key]
-    if not isinstance(items, list) or not kinds.issuperset(map(type, items)):
-        raise InputError(f"{place}: {key!r} must be a list of strings, got {items!r:.80}")
+    if not isinstance(items, list) or not {str, int}.issuperset(map(type, items)):
+        raise InputError(
+            f"{place}: {key!r} must be a list of strings or whole numbers, got {items!r:.80}"
+        )
     try:
         "".join(map(str, items)).encode()
     except UnicodeError as error:
