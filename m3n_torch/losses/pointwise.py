@@ -4,6 +4,7 @@ A cost is added to each position's log-marginals or max-marginals, label by labe
 """
 
 from collections.abc import Callable
+from functools import partial
 from math import inf
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 from m3n_torch.core import IGNORE, Structure
 from m3n_torch.core.costs import Cost
 from m3n_torch.core.errors import UnsupportedError
-from m3n_torch.core.labels import accepted_labels, is_candidate_set
+from m3n_torch.core.labels import is_candidate_set
 from m3n_torch.core.numerics import carry_nan, not_negative
 from m3n_torch.core.structure import capability
 from m3n_torch.losses.common import check_arguments, exponential, part_cost, representative
@@ -72,22 +73,26 @@ def _sum_over_positions(
     if cost is not None and cost.edge is not None:
         raise UnsupportedError("a pointwise loss looks at single labels, got a cost on edges")
     structure = structure.level()
-    _, forbidden = representative(structure, gold)
+    anchor, forbidden = representative(structure, gold)
     if smooth:
         scores = capability(structure, "log_marginals", "a pointwise loss")()
     else:
         scores = capability(structure, "max_marginals", "a pointwise loss")(relative=True)
 
-    top = scores.detach().amax(-1)
-    counted = top.isfinite() & ~forbidden.unsqueeze(1)
+    # Gold's own entry is finite at just the positions that count, and shows a NaN.
+    own = scores.gather(-1, anchor.long().clamp(0, scores.shape[-1] - 1).unsqueeze(-1)).squeeze(-1)
+    counted = own.isfinite() & ~forbidden.unsqueeze(1)
+    broken = torch.where(own.isnan(), own, 0).sum(1)
+    combine = partial(torch.logsumexp if smooth else torch.amax, dim=-1)
     if is_candidate_set(gold):
         gold = gold | ~counted.unsqueeze(-1)
+        right = combine(torch.where(counted.unsqueeze(-1), scores, 0).masked_fill(~gold, -inf))
     else:
-        gold = torch.where(counted, gold.long(), IGNORE)
-    broken = torch.where(top.isnan(), scores[..., 0], 0).sum(1)
-    scores = torch.where(counted.unsqueeze(-1), scores, 0)
-    right = torch.where(accepted_labels(gold, scores.shape[-1]), scores, -inf)
-    every = scores if cost is None else scores + cost.per_label(gold, scores)
-    gaps = every.logsumexp(-1) - right.logsumexp(-1) if smooth else every.amax(-1) - right.amax(-1)
-    losses = torch.where(counted, penalty(gaps), 0).sum(1)
+        gold, right = torch.where(counted, gold.long(), IGNORE), torch.where(counted, own, 0)
+    # Without a cost, the labels of a position combine to 0.
+    gaps = -right
+    if cost is not None:
+        costly = torch.where(counted.unsqueeze(-1), scores, 0) + cost.per_label(gold, scores)
+        gaps = combine(costly) - right
+    losses = torch.where(counted, penalty(torch.where(counted, gaps, 0)), 0).sum(1)
     return carry_nan(losses.masked_fill(forbidden | (losses == inf), inf), broken)
