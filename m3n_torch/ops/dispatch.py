@@ -15,6 +15,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from m3n_torch.core.tracing import is_exporting
+
 Backend = Literal["torch", "numba", "triton"]
 BACKENDS = {"torch": "plain", "numba": "cpu", "triton": "cuda"}
 """The subpackage that holds each backend of an algorithm."""
@@ -116,7 +118,7 @@ def define(
     def call(backend: Backend | None, scores: Tensor, *rest: Any) -> Any:
         if is_eager(scores, *rest):
             return (with_gradient if torch.is_grad_enabled() else run)(backend, scores, *rest)
-        if torch.compiler.is_exporting():
+        if is_exporting():
             # The exporter's loops fail on tensors that require gradients, even under `no_grad`.
             flat = (value.detach() if isinstance(value, Tensor) else value for value in rest)
             return plain(*gather(scores.detach(), *flat))

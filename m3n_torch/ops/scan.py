@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from m3n_torch.core.tracing import is_exporting
+
 Step = Callable[[Tensor, Sequence[Tensor]], tuple[Tensor, Sequence[Tensor]]]
 
 
@@ -15,7 +17,7 @@ def scan(
 
     Returns the last carry, and each output stacked along axis 1.
     """
-    if torch.compiler.is_exporting():
+    if is_exporting():
         return _exported_scan(step, carry, inputs, reverse)
     slices = list(zip(*(tensor.unbind(1) for tensor in inputs), strict=True))
     results = []

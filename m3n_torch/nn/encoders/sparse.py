@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from m3n_torch.core.tracing import is_exporting
+
 
 class SparseLinear(nn.Module):
     """Sums the weight rows of the features that are on at each position.
@@ -26,7 +28,7 @@ class SparseLinear(nn.Module):
         ids = torch.where(mask.bool()[..., None], features, 0).flatten(0, 1)
         # Weighting id 0 by zero keeps the fast kernels, which `padding_idx` would give up.
         present = (ids != 0).to(self.weights.weight.dtype)
-        if torch.compiler.is_exporting():
+        if is_exporting():
             # ONNX has no embedding bag, and its exporter's stand-in is a slow loop.
             scores = (self.weights.weight[ids.long()] * present[..., None]).sum(1)
         else:
