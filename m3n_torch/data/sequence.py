@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,10 @@ Results = Iterable[tuple[Example, Prediction]]
 _MODELS = {
     "tokens": "token_cnn, bilstm, char_bilstm, templates or transformer",
     "arrays": "linear, mlp or image_cnn",
+}
+_SEQUENCES = {
+    "tokens": "a list of tokens, each a string or a tuple of strings",
+    "arrays": "an array of numbers",
 }
 
 
@@ -191,19 +196,24 @@ class SequenceSource(DataSource):
 
     def label(self, model: Model, sequences: Iterable[Any]) -> list[list[str]]:
         """The best tags of each sequence: a list of tokens, of tuples of columns, or an array."""
-        examples = [
-            Example(self.as_inputs(sequence), origin=f"sequence {number}")
-            for number, sequence in enumerate(sequences, 1)
-        ]
+        examples = []
+        for number, sequence in enumerate(sequences, 1):
+            try:
+                examples.append(Example(self.as_inputs(sequence), origin=f"sequence {number}"))
+            except (TypeError, ValueError) as error:
+                raise InputError(
+                    f"sequence {number} must be {_SEQUENCES[self.holds]}, got {sequence!r:.60}"
+                ) from error
         return [prediction.tags for prediction in self.answer(model, examples)]
 
     def as_inputs(self, sequence: Any) -> Any:
-        """Turn an argument of `label` into the inputs of an example."""
+        """Turn an argument of `label` into an example's inputs, or raise `TypeError`."""
         if self.holds == "arrays":
-            return np.asarray(sequence)
-        if isinstance(sequence, str):
-            raise InputError(f"each sequence must be a list of tokens, got {sequence[:40]!r}")
-        return [(token,) if isinstance(token, str) else token for token in sequence]
+            return np.atleast_1d(np.asarray(sequence).astype(float, casting="same_kind"))
+        rows = [(token,) if isinstance(token, str) else tuple(token) for token in sequence]
+        if isinstance(sequence, str) or not all(isinstance(text, str) for text in chain(*rows)):
+            raise TypeError("not a list of tokens")
+        return rows
 
     def answer(
         self, model: Model, examples: Sequence[Example], marginals: bool = False, k_best: int = 0

@@ -118,3 +118,6 @@ def test_a_truncated_archive_and_features_of_another_size(tmp_path):
     source = fitted(Arrays, tmp_path / "a.npz")
     with pytest.raises(InputError, match=r"shape \[2\] at each position, got \[3\]"):
         source.label(None, [np.zeros((4, 3))])
+    for sequence in ([[1, 2], [3]], [["a", "b"]]):
+        with pytest.raises(InputError, match="sequence 1 must be an array of numbers"):
+            source.label(None, [sequence])

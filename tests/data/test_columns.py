@@ -205,8 +205,9 @@ def test_prediction_starts_before_the_input_ends(source, tmp_path):
 def test_labelling_python_lists(source):
     model = memorising_model(source)
     assert source.label(model, [*WORDS, []]) == [*TAGS, []]
-    with pytest.raises(InputError, match="list of tokens"):
-        source.label(model, ["The Río Grande"])
+    for sequence in ("The Río Grande", ["in", 1984], [(None,)], None):
+        with pytest.raises(InputError, match="sequence 2 must be a list of tokens"):
+            source.label(model, [["Oslo"], sequence])
     with pytest.raises(InputError, match="sequence 1, position 1: the model reads 1 input"):
         source.label(model, [[("Oslo", "NNP")]])
 

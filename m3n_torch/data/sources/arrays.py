@@ -173,7 +173,7 @@ def _opened(path: Path, required: list[str]) -> Iterator[Any]:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             for name in required:
-                if f"{name}.npy" not in archive.zip.namelist():
+                if f"{name}.npy" not in archive:
                     names = archive.files[:20]
                     raise InputError(f"{path} has no array named {name!r}; it has {names}")
             yield archive
