@@ -25,6 +25,15 @@ def _methods(inputs: Inputs) -> dict[str, Method]:
     candidates = torch.nn.functional.one_hot(inputs.gold, labels).bool()
     candidates[:, ::3] = True
     hinge, log = m3n.hinge_loss, m3n.log_loss
+    free = m3n.Constraints(inputs.transition.isfinite(), inputs.start.isfinite())
+    layer, module = m3n.nn.ChainLayer(labels, constraints=free).to(device), m3n.nn.HingeLoss()
+    layer.transitions.data = inputs.transition.detach()
+    matrices = inputs.transition.detach().repeat(*inputs.gold[:, 1:].shape, 1, 1).requires_grad_()
+
+    def per_step() -> m3n.Chain:
+        matrices.grad = None
+        return m3n.Chain(inputs.unary, matrices, mask=inputs.mask)
+
     return {
         "cross_entropy (torch)": lambda _, gold: torch.nn.functional.cross_entropy(
             inputs.unary.flatten(0, 1), gold.flatten()
@@ -41,6 +50,10 @@ def _methods(inputs: Inputs) -> dict[str, Method]:
         "topk(5)": lambda chain, _: chain.topk(5)[0],
         "sample(5)": lambda chain, _: chain.sample(5),
         "hinge_loss": hinge,
+        "HingeLoss, constrained layer": lambda _, gold: module(
+            layer(inputs.unary, inputs.mask), gold
+        ),
+        "hinge_loss, per-step matrices": lambda _, gold: hinge(per_step(), gold),
         "hinge_loss, class weights": functools.partial(hinge, cost=weighted),
         "hinge_loss, edge cost": functools.partial(hinge, cost=on_edges),
         "hinge_loss, 0/1 cost": functools.partial(hinge, cost=m3n.costs.ZeroOne()),
@@ -48,6 +61,7 @@ def _methods(inputs: Inputs) -> dict[str, Method]:
         "hinge_loss, candidates": lambda chain, _: hinge(chain, candidates),
         "perceptron_loss": m3n.perceptron_loss,
         "log_loss": log,
+        "log_loss, per-step matrices": lambda _, gold: log(per_step(), gold),
         "log_loss, cost, temperature": functools.partial(
             log, cost=m3n.costs.Hamming(), temperature=0.5
         ),
