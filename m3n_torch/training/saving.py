@@ -1,5 +1,6 @@
 """When checkpoints are written, and how, so that a killed run can go on."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ from pytorch_lightning.callbacks import Checkpoint, EarlyStopping, ModelCheckpoi
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from m3n_torch.training.files import replacing
+
+log = logging.getLogger(__name__)
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -33,14 +36,13 @@ class LastCheckpoint(Checkpoint):
         self.every = every
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        epochs = trainer.current_epoch + 1
-        ending = epochs == trainer.max_epochs or trainer.global_step == trainer.max_steps
-        if epochs % self.every == 0 or ending or trainer.should_stop:
+        due = (trainer.current_epoch + 1) % self.every == 0
+        if due or trainer.should_stop or _is_last_step(trainer):
             trainer.save_checkpoint(self.path, weights_only=False)
 
 
 class BestCheckpoint(ModelCheckpoint):
-    """Keeps the weights with the highest validation score in one file."""
+    """Keeps the weights with the highest validation score in one file. The final ones compete."""
 
     # Lightning would format a key anew for every hook of every step.
     state_key = "best"
@@ -56,12 +58,20 @@ class BestCheckpoint(ModelCheckpoint):
             enable_version_counter=False,
         )
 
+    def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        # Lightning can end between two validations, which would waste the steps since the last.
+        if trainer.should_stop or _is_last_step(trainer):
+            trainer.should_stop, trainer.check_val_every_n_epoch = True, 1
+
     def state_dict(self) -> dict[str, Any]:
         # Lightning saves paths too, and forgets the best score when the run folder has moved.
         return {} if self.best_model_score is None else {"score": self.best_model_score}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         path = self.format_checkpoint_name({})
+        if not Path(path).exists():
+            log.warning("%s is gone, so only the weights from here on can be the best", path)
+            return
         self.best_model_path = self.kth_best_model_path = path
         self.best_model_score = self.kth_value = state_dict["score"]
         self.best_k_models = {path: state_dict["score"]}
@@ -78,3 +88,9 @@ class Patience(EarlyStopping):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         trainer.should_stop |= self.wait_count >= self.patience
+
+
+def _is_last_step(trainer: Trainer) -> bool:
+    last_epoch = trainer.current_epoch + 1 == trainer.max_epochs
+    last_batch = trainer.fit_loop.epoch_loop.batch_idx + 1 == trainer.num_training_batches
+    return (last_epoch and last_batch) or trainer.global_step == trainer.max_steps

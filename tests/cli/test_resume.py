@@ -62,3 +62,10 @@ def test_moved_run_trains_on_and_remembers_its_best(sparse, tmp_path):
     shutil.move("here", "there")
     run("train", *sparse, "trainer.max_epochs=9", "output=there", "resume=true")
     assert_same_run(tmp_path / "there", tmp_path / "whole")
+
+
+def test_last_checkpoint_alone_can_be_resumed(deep, trained, tmp_path):
+    (tmp_path / "checkpoints").mkdir()
+    shutil.copy(trained / "checkpoints" / "last.ckpt", "checkpoints")
+    run("train", *deep, "output=.", "resume=true")
+    torch.testing.assert_close(weights(tmp_path, "best"), weights(trained), rtol=0, atol=0)
