@@ -25,6 +25,10 @@ plots: true
 hydra:
   job:
     name: m3n-train
+    # The other options name a search's study.
+    config:
+      override_dirname:
+        exclude_keys: [output, resume, trainer.devices]
   run:
     dir: ${output}
   sweep:

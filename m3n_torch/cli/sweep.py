@@ -18,7 +18,7 @@ class SweepSummary(Callback):
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
         root = Path(config.hydra.sweep.dir)
-        runs = RunFolder.find(root)
+        runs = RunFolder.of_sweep(root)
         summary = summarise(runs, root)
         write_text(root / "summary.txt", summary + "\n")
         print(f"\n{summary}")
@@ -28,8 +28,7 @@ class SweepSummary(Callback):
 
 def summarise(runs: list[RunFolder], root: Path) -> str:
     """The runs by falling validation score, with the options that tell them apart."""
-    split = "val" if any(run.score("val") is not None for run in runs) else "test"
-    runs = sorted(runs, key=lambda run: _place(run, split))
+    runs = sorted(runs, key=_place)
     statuses = [run.status() for run in runs]
     monitors = sorted({status["monitor"] for status in statuses if "monitor" in status})
     columns = [f"{name}/{monitor}" for monitor in monitors for name in ("val", "test")]
@@ -45,10 +44,10 @@ def summarise(runs: list[RunFolder], root: Path) -> str:
         failure = f"failed: {status['error'].splitlines()[0]}" if status["error"] else ""
         figures = [figure(metrics.get(column)) for column in columns]
         rows.append([str(run.path.relative_to(root)), " ".join(options), *figures, failure])
-    caution = "\nNo run had validation data. The order is by test score: choose no settings by it."
-    return table(rows) + (caution if split == "test" and monitors else "")
+    unranked = "\nNot ranked, as no run had validation data: set data.val or data.val_fraction."
+    return table(rows) + (unranked if monitors and runs[0].score() is None else "")
 
 
-def _place(run: RunFolder, split: str) -> tuple[bool, float]:
-    score = run.score(split)
+def _place(run: RunFolder) -> tuple[bool, float]:
+    score = run.score()
     return bool(run.status()["error"]), math.inf if score is None else -score

@@ -37,31 +37,34 @@ def main(settings: Settings) -> float | None:
     hydra = HydraConfig.get()
     folder = RunFolder(Path(hydra.runtime.output_dir))
     _check_folder(folder, settings)
-    folder.note(overrides=list(hydra.overrides.task), error=None)
+    sweep = None
+    if hydra.mode is RunMode.MULTIRUN:
+        sweep = str(Path(hydra.runtime.cwd, hydra.sweep.dir).resolve())
+    folder.note(overrides=list(hydra.overrides.task), sweep=sweep, error=None)
     try:
         _train(settings, folder)
     except Exception as error:
         expected = isinstance(error, USER_ERRORS)
         folder.note(error=str(error) if expected else repr(error))
-        if hydra.mode is not RunMode.MULTIRUN:
+        if not sweep:
             raise
         # The sweep goes on, and its closing table reports the failure.
         log.error("run failed: %s", error, exc_info=not expected)
         return -math.inf
     finally:
         # The next run of a sweep needs the memory that this one's reference cycles hold.
-        if hydra.mode is RunMode.MULTIRUN:
+        if sweep:
             gc.collect()
-    score = folder.score("val")
-    if score is None and hydra.runtime.choices["hydra/sweeper"] != "basic":
+    score = folder.score()
+    if sweep and score is None and hydra.runtime.choices["hydra/sweeper"] != "basic":
         raise InputError("a search needs validation data: set data.val or data.val_fraction")
     return score
 
 
 def _check_folder(folder: RunFolder, settings: Settings) -> None:
     """Refuse, before anything is written, to spoil an earlier run."""
-    if folder.config.exists() and not folder.status():
-        raise InputError(f"{folder.config} is not a run's, and a run would replace it")
+    if foreign := folder.foreign_file():
+        raise InputError(f"{foreign} is not a run's, and a run would replace it")
     if not settings["resume"] and (folder.last.exists() or folder.best.exists()):
         raise InputError(
             f"{folder.path} already holds a run: add resume=true to continue it, "

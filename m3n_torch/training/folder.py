@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,16 @@ class RunFolder:
         self._status = path / "status.json"
 
     @classmethod
-    def find(cls, root: Path) -> list["RunFolder"]:
-        """The runs that were started in or below `root`."""
-        return [cls(status.parent) for status in sorted(root.rglob("status.json"))]
+    def of_sweep(cls, root: Path) -> list["RunFolder"]:
+        """The runs of the sweep in `root`, by number. Other runs may lie there too."""
+        runs = (cls(status.parent) for status in root.rglob("status.json"))
+        own = (run for run in runs if run.status().get("sweep") == str(root.resolve()))
+        return sorted(own, key=lambda run: (len(run.path.name), run.path))
+
+    def foreign_file(self) -> Path | None:
+        """A file that no run wrote, and that a run here would replace."""
+        present = [path for path in (self.config, self._metrics, self._status) if path.exists()]
+        return present[0] if present and not self.status() else None
 
     def metrics(self) -> dict[str, float]:
         """The final figures, or nothing if the run has not finished."""
@@ -32,18 +40,21 @@ class RunFolder:
         write_json(self._metrics, metrics)
 
     def status(self) -> dict[str, Any]:
-        """The run's `overrides`, its `monitor` metric and its `error`, as far as they are known."""
-        return _read(self._status)
+        """The run's `overrides`, `sweep` folder, `monitor` metric and `error`, as far as known."""
+        # Other programs name their files status.json too.
+        with suppress(ValueError):
+            if isinstance(status := _read(self._status), dict) and "overrides" in status:
+                return status
+        return {}
 
     def note(self, **status: Any) -> None:
         """Update the status."""
         write_json(self._status, self.status() | status)
 
-    def score(self, split: str) -> float | None:
-        """The monitored metric of the kept weights, if the run finished and has that split."""
+    def score(self) -> float | None:
+        """The validation score of the kept weights, if the run finished and has one."""
         status = self.status()
-        key = f"{split}/{status.get('monitor')}"
-        return None if status.get("error") else self.metrics().get(key)
+        return None if status.get("error") else self.metrics().get(f"val/{status.get('monitor')}")
 
     def drop_partial_checkpoints(self) -> None:
         """Free the space that a run killed while saving left taken."""

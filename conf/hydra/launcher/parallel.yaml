@@ -1,4 +1,4 @@
-# Several runs at a time on this machine. Needs the `sweeps` extra.
+# Several runs at a time on this machine. In a clone: pip install ".[sweeps]"
 defaults:
   - joblib
 

@@ -1,4 +1,4 @@
-# One SLURM job for each run, with a task for each rank. Needs the `sweeps` extra.
+# One SLURM job for each run, with a task for each rank. In a clone: pip install ".[sweeps]"
 defaults:
   - submitit_slurm
 

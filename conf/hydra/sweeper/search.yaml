@@ -1,10 +1,10 @@
-# Optuna on the validation score. Needs the `sweeps` extra.
+# Optuna on the validation score. In a clone: pip install ".[sweeps]"
 defaults:
   - optuna
 
 direction: maximize
 n_trials: 20
 n_jobs: 1
-# The same storage and name continue a search.
 storage: sqlite:///search.db
-study_name: ${oc.select:hydra.runtime.choices.experiment,default}
+# The same options continue a search. Scores under other options do not compare.
+study_name: m3n-train ${hydra.job.override_dirname}
