@@ -1,4 +1,4 @@
-# Needs the `tensorboard` extra. Both at once: logger=[csv,tensorboard]
+# In a clone: pip install ".[tensorboard]". Both loggers at once: logger=[csv,tensorboard]
 tensorboard:
   _target_: pytorch_lightning.loggers.TensorBoardLogger
   save_dir: ${hydra:runtime.output_dir}

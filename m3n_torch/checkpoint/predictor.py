@@ -13,6 +13,7 @@ from m3n_torch.checkpoint.trust import check_config
 from m3n_torch.core.errors import InputError
 from m3n_torch.data.batching import Batch
 from m3n_torch.data.source import DataSource
+from m3n_torch.structures.chain.chain import MAX_RANK
 from m3n_torch.training.files import check_not_an_input, replacing
 from m3n_torch.training.model import StructuredModel, on_device
 
@@ -69,8 +70,8 @@ class Predictor:
         `output` appears only when it is complete, and is never the input.
         """
         input, output = Path(input), Path(output)
-        if type(k_best) is not int or k_best < 0:
-            raise InputError(f"k_best must be a whole number, 0 or more, got {k_best!r}")
+        if type(k_best) is not int or not 0 <= k_best <= MAX_RANK:
+            raise InputError(f"k_best must be a whole number from 0 to {MAX_RANK}, got {k_best!r}")
         check_not_an_input(output, input)
         with replacing(output) as scratch:
             return self.source.predict(

@@ -4,6 +4,7 @@ import functools
 import gc
 import os
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,15 +34,20 @@ def command(name: str) -> Callable[[Callable[[Settings], Any]], Callable[[], Non
     def decorate(function: Callable[[Settings], Any]) -> Callable[[], None]:
         @functools.wraps(function)
         def main() -> None:
-            expected = () if os.environ.get("HYDRA_FULL_ERROR") == "1" else USER_ERRORS
+            brief = os.environ.get("HYDRA_FULL_ERROR") != "1"
 
             def task(config: DictConfig) -> Any:
                 collect_rarely()
-                with _exit_on(expected):
+                with _exit_if(lambda error: brief and isinstance(error, USER_ERRORS)):
                     return function(_resolve(config))
 
+            def is_hydras(error: Exception) -> bool:
+                """Hydra and its launchers refuse options with errors of any type."""
+                frames = traceback.walk_tb(error.__traceback__)
+                return brief and all(frame.f_code is not task.__code__ for frame, _ in frames)
+
             # Hydra would print a traceback for some mistakes of its own. This makes it raise them.
-            with _exit_on(expected), env_override({"HYDRA_FULL_ERROR": "1"}):
+            with _exit_if(is_hydras), env_override({"HYDRA_FULL_ERROR": "1"}):
                 hydra.main(str(CONFIG_FOLDER), name, version_base="1.3")(task)()
 
         return main
@@ -63,6 +69,8 @@ def require(settings: Settings, **kinds: type) -> None:
 
 def path_of(settings: Settings, name: str) -> Path:
     """A setting as a path. The shell leaves a `~` after `name=` alone."""
+    if settings[name] in (None, ""):
+        raise InputError(f"this command needs {name}=...")
     return Path(str(settings[name])).expanduser()
 
 
@@ -76,10 +84,12 @@ def flatten(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 @contextmanager
-def _exit_on(errors: tuple[type[Exception], ...]) -> Iterator[None]:
+def _exit_if(is_mistake: Callable[[Exception], bool]) -> Iterator[None]:
     try:
         yield
-    except errors as error:
+    except Exception as error:
+        if not is_mistake(error):
+            raise
         cause = error.__cause__ if isinstance(error, HydraException) else None
         detail = f"\n{cause}".rstrip().split("\n    full_key")[0] if cause else ""
         sys.exit(f"error: {error}{detail}")

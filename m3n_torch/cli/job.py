@@ -25,7 +25,7 @@ SAVED_SETTINGS = ("data", "model", "loss", "optimizer", "seed")
 def run(settings: Settings, folder: RunFolder) -> None:
     """Train, evaluate and fill the run folder."""
     started = time.perf_counter()
-    loggers = list(build_nested("logger", settings["logger"]).values())
+    loggers = list(build_nested("logger", settings.get("logger", {})).values())
     trainer = make_trainer(**{"logger": loggers} | build_nested("trainer", settings["trainer"]))
     resume = settings["resume"] and folder.last.exists()
     if trainer.is_global_zero:

@@ -24,7 +24,7 @@ from m3n_torch.training.folder import RunFolder
 
 def is_needed(trainer: Settings) -> bool:
     """Whether these trainer settings can lead to a process group."""
-    return (trainer["devices"], trainer["num_nodes"], trainer["strategy"]) != (1, 1, "auto")
+    return [trainer.get(name) for name in ("devices", "num_nodes", "strategy")] != [1, 1, "auto"]
 
 
 def launch(folder: RunFolder) -> None:

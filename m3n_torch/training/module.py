@@ -80,6 +80,11 @@ class StructuredModule(LightningModule):
         batches = self.source.training_batches()
         examples, trainer = len(batches.split.sizes), self.trainer
         steps = math.ceil(len(batches) / trainer.accumulate_grad_batches)
+        try:
+            trainer.fit_loop.setup_data()
+        except ValueError as error:
+            # Only now can Lightning hold options such as `val_check_interval` against the data.
+            raise InputError(f"trainer: {error}") from error
         # Dividing by the mean size of a step, not by the batch's own, weighs all examples alike.
         # The other two factors undo Lightning's means over ranks and accumulated batches.
         self._loss_scale = steps / examples * trainer.world_size * trainer.accumulate_grad_batches

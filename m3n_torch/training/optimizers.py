@@ -37,8 +37,12 @@ def sgd(
     """Minimise `0.5 |w|^2 + C * sum of the examples' losses`, over every parameter."""
     _check_range("C", C, low=1e-30)
     _check_range("averaging_power", averaging_power, high=4)
+    if any(param.itemsize < 4 for param in model.parameters()):
+        raise InputError("SGD's small steps vanish in 16-bit weights: use a mixed precision")
     if trainer.gradient_clip_val and sparse_tables(model):
         raise InputError("sparse gradients cannot be clipped: set trainer.gradient_clip_val=null")
+    if getattr(trainer.strategy, "process_group_backend", None) == "nccl" and sparse_tables(model):
+        raise InputError("NCCL cannot share sparse gradients: use one GPU, or trainer=ddp_cpu")
     # Steps see the mean loss, so the objective is divided by C times the number of examples.
     return AveragedSGD(
         model,

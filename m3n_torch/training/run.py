@@ -120,7 +120,8 @@ def evaluate(
         _attach(trainer, confusions)
     metrics: dict[str, float] = {}
     for data.test_split in splits:
-        metrics |= trainer.test(module, datamodule=data, verbose=False)[0]
+        for scores in trainer.test(module, datamodule=data, verbose=False):
+            metrics |= scores
     if plot_folder is not None and trainer.is_global_zero and confusions.counts.any():
         plots.confusions(confusions.counts.numpy(), labels, plot_folder / "confusions.png")
     return metrics

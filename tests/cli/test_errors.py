@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from pytorch_lightning.strategies import SingleDeviceStrategy
 
 from m3n_torch import InputError
 from tests.cli.commands import metrics, run, weights
@@ -17,6 +18,7 @@ SPOILT = "loss._target_=tests.cli.plugins.Spoilt"
         ("trainer.max_epoch=1", "max_epoch"),
         ("+trainer.max_epoch=1", "max_epoch"),
         ("loss=hing", "hinge"),
+        ("logger=null", "group"),
         ("+loss.margin=2", "margin"),
         ("+loss.rescale=slak", "slak"),
         ("+optimizer.momentum=0.9", "momentum"),
@@ -44,8 +46,24 @@ def test_bad_option(deep, fails, option, named):
     assert named in fails("train", *deep, option)
 
 
+@pytest.mark.parametrize(
+    ("option", "named"),
+    [
+        ("trainer.precision=bf16-true", "mixed precision"),
+        ("trainer.val_check_interval=100", "val_check_interval"),
+    ],
+)
+def test_bad_option_for_sgd(sparse, fails, option, named):
+    assert named in fails("train", *sparse, option)
+
+
 def test_adamw_refuses_sparse_gradients(base, fails):
     assert "optimizer=sgd" in fails("train", *base, "model=templates", "optimizer=adamw")
+
+
+def test_nccl_refuses_sparse_gradients(sparse, fails, monkeypatch):
+    monkeypatch.setattr(SingleDeviceStrategy, "process_group_backend", "nccl", raising=False)
+    assert "NCCL" in fails("train", *sparse)
 
 
 def test_patience_needs_validation(deep, fails):
@@ -97,10 +115,11 @@ def test_finished_run_is_not_overwritten(deep, trained, fails):
     assert {path: path.read_bytes() for path in trained.rglob("*") if path.is_file()} == before
 
 
-def test_users_own_config_is_not_overwritten(deep, fails, tmp_path):
-    (tmp_path / "config.yaml").write_text("mine: true")
-    assert "config.yaml" in fails("train", *deep, "output=.")
-    assert (tmp_path / "config.yaml").read_text() == "mine: true"
+@pytest.mark.parametrize("name", ["config.yaml", "metrics.json", "status.json"])
+def test_users_own_file_is_not_overwritten(fails, tmp_path, name):
+    (tmp_path / name).write_text('{"mine": true}')
+    assert name in fails("train", "output=.")
+    assert (tmp_path / name).read_text() == '{"mine": true}'
 
 
 # Lightning turns "16-mixed" into bfloat16 on a CPU; this keeps float16 and its gradient scaler.

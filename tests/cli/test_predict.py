@@ -79,6 +79,8 @@ def test_failed_prediction_leaves_the_old_output(checkpoint, fails, tmp_path):
     [
         ("device=abacus", "abacus"),
         ("k_best=-1", "k_best"),
+        ("k_best=1000000", "k_best"),
+        ("output=null", "output"),
         ("marginals=no", "marginals"),
         ("trust=null", "trust"),
         ("output=.", "not a regular file"),

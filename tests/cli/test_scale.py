@@ -2,8 +2,10 @@
 
 import json
 import os
+import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import optuna
 import pytest
@@ -65,7 +67,10 @@ def summary(folder):
     return [line.split() for line in (folder / "summary.txt").read_text().splitlines()[2:]]
 
 
-def test_sweep_ranks_by_validation_and_outlives_a_failed_run(sparse, fails, tmp_path):
+def test_sweep_ranks_by_validation_and_outlives_a_failed_run(sparse, trained, fails, tmp_path):
+    # Neither an earlier run in the folder nor another program's file belongs in the table.
+    shutil.copytree(trained, "earlier")
+    Path("earlier/csv/status.json").write_text("mine")
     message = fails("train", "-m", *sparse, "optimizer.lr=0,-1,0.1", "output=.")
     assert "1 of 3 runs failed" in message
     best, worse, failed = summary(tmp_path)
@@ -75,11 +80,11 @@ def test_sweep_ranks_by_validation_and_outlives_a_failed_run(sparse, fails, tmp_
     assert failed[:4] == ["1", "optimizer.lr=-1", "failed:", "optimizer.lr"]
 
 
-def test_without_validation_a_sweep_says_so_and_a_search_refuses(sparse, fails, tmp_path):
+def test_without_validation_a_sweep_is_not_ranked_and_a_search_refuses(sparse, fails, tmp_path):
     options = ["-m", *sparse, "data.val=null", "data.val_fraction=0", "optimizer.lr=0,0.1"]
     run("train", *options, "output=sweep")
-    best, worse, caution = summary(tmp_path / "sweep")
-    assert (best[0], worse[0]) == ("1", "0")
+    worse, better, caution = summary(tmp_path / "sweep")
+    assert (worse[0], better[0]) == ("0", "1")
     assert "validation" in caution
     assert "needs validation data" in fails("train", *options, "hydra/sweeper=search")
 
@@ -90,27 +95,36 @@ def test_parallel_sweep_equals_a_serial_one(sparse, tmp_path):
     assert summary(tmp_path / "parallel") == summary(tmp_path / "serial")
 
 
-def test_search_continues_from_its_storage_past_a_failed_trial(sparse, fails, tmp_path):
-    search = ["-m", *sparse, "hydra/sweeper=search", "hydra.sweeper.n_trials=2"]
+def test_search_continues_from_its_storage_past_a_failed_trial(sparse, corpus, fails, tmp_path):
+    shutil.copy(corpus / "test.txt", "own.txt")
+    search = [
+        "-m",
+        *sparse,
+        "data.test=own.txt",
+        "hydra/sweeper=search",
+        "hydra.sweeper.n_trials=2",
+    ]
     search += ["optimizer.lr=tag(log,interval(0.01,1))"]
     run("train", *search, "output=first")
-    assert "2 of 2" in fails("train", *search, "output=second", "data.test=missing.txt")
+    Path("own.txt").unlink()
+    assert "2 of 2" in fails("train", *search, "output=second")
 
     with closing(sqlite3.connect("search.db")) as storage:
         values = [row[0] for row in storage.execute("SELECT value FROM trial_values")]
+        ((study,),) = storage.execute("SELECT study_name FROM studies")
+    assert "data.test=own.txt" in study
     assert values[:2] == pytest.approx([metrics(tmp_path / "first" / n)["val/f1"] for n in "01"])
     assert len(values) == 4
     assert max(values[2:]) < 0
 
 
-def test_slurm_is_asked_for_a_task_for_each_rank(deep, tmp_path, monkeypatch):
+def test_slurm_is_asked_for_a_task_for_each_rank(deep, fails, tmp_path, monkeypatch):
     # Stand-ins for SLURM's programs: they keep the job's script and turn the job down.
     for name in ("sbatch", "srun"):
         (tmp_path / name).write_text('#!/bin/sh\ncp "$1" submitted.sh\nexit 1\n')
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     options = ["hydra/launcher=slurm", "trainer=ddp", "trainer.devices=4", "trainer.num_nodes=2"]
-    with pytest.raises(RuntimeError):
-        run("train", "-m", *deep, *options)
+    fails("train", "-m", *deep, *options)
     asked = set((tmp_path / "submitted.sh").read_text().split())
     assert {"--nodes=2", "--ntasks-per-node=4", "--gpus-per-node=4"} <= asked

@@ -83,9 +83,17 @@ def test_without_validation_the_last_weights_are_kept(sparse, tmp_path):
     assert "val/f1" not in metrics(tmp_path)
 
 
-def test_last_checkpoint_holds_the_last_epoch_whatever_the_interval(sparse, tmp_path):
-    run("train", *sparse, "save_every=2", "output=.")
+@pytest.mark.parametrize("end", ["trainer.check_val_every_n_epoch=2", "trainer.max_steps=14"])
+def test_final_weights_are_validated_and_saved_whatever_the_intervals(sparse, tmp_path, end):
+    run("train", *sparse, "save_every=2", end, "output=.")
     assert len(history(tmp_path)) == 3
+    assert "val/f1" in history(tmp_path)[-1]
+
+
+def test_a_trial_run_can_leave_parts_out(sparse, tmp_path):
+    limits = ["trainer.limit_train_batches=1", "trainer.limit_test_batches=0", "~logger"]
+    run("train", *sparse, *limits, "output=.")
+    assert not scores(tmp_path)
 
 
 @pytest.mark.parametrize("recipe", ["deep", "sparse"])
