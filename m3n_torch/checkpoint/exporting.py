@@ -46,8 +46,7 @@ def export(predictor: Predictor, output: Path) -> Tensors:
         raise InputError(f"output must end in .onnx or .pt2, got {output}")
     batches = [predictor.source.example_batch(sizes) for sizes in _SIZES]
     traced, *checked = (batch.inputs | batch.layout for batch in batches)
-    # The loops of an exported program fail if asked for gradients.
-    decoder = Decoder(predictor.model, batches[0]).eval().requires_grad_(False)
+    decoder = Decoder(predictor.model, batches[0]).eval()
     state = json.dumps(predictor.source.state_dict(), default=Tensor.tolist)
 
     with replacing(output) as scratch:
@@ -86,8 +85,9 @@ def _save_program(program: ExportedProgram, state: str, path: Path) -> Runner:
 def _save_onnx(program: ExportedProgram, state: str, path: Path) -> Runner:
     try:
         import onnxruntime
+        import onnxscript  # noqa: F401
     except ImportError as error:
-        raise InputError("ONNX export needs an extra: pip install 'm3n-torch[onnx]'") from error
+        raise InputError('ONNX export needs an extra. In a clone: pip install ".[onnx]"') from error
     (example,), _ = program.example_inputs
     converted = torch.onnx.export(
         program, input_names=list(example), output_names=["labels"], verbose=False
