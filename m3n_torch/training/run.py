@@ -51,6 +51,8 @@ def make_trainer(
     warnings.filterwarnings("ignore", r"Checkpoint directory .* is not empty")
     warnings.filterwarnings("ignore", r".*isinstance\(treespec, LeafSpec\)")
 
+    if not (isinstance(callbacks, Sequence) and all(isinstance(c, Callback) for c in callbacks)):
+        raise InputError("trainer.callbacks must be a list, such as [{_target_:my.Callback}]")
     bar = [LightProgressBar()] if enable_progress_bar else []
     try:
         trainer = Trainer(

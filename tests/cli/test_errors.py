@@ -29,6 +29,7 @@ SPOILT = "loss._target_=tests.cli.plugins.Spoilt"
         ("optimizer.lr=fast", "optimizer.lr"),
         ("optimizer.lr=nan", "optimizer.lr"),
         ("optimizer.schedule=cosin", "cosine"),
+        ("+trainer.callbacks.timer._target_=pytorch_lightning.callbacks.Timer", "a list"),
         ("trainer.precision=17", "17"),
         ("trainer.max_epochs=many", "trainer"),
         ("trainer.max_epochs=-1", "max_epochs"),
