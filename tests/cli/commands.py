@@ -39,7 +39,9 @@ def run(command, *options):
     handlers, level = root.handlers[:], root.level
     main = importlib.import_module(f"m3n_torch.cli.{command}").main
     try:
-        with mock.patch.object(sys, "argv", [f"m3n-{command}", *map(str, options)]):
+        # Hydra composes the whole config once more to look for a `hydra.mode`, which none sets.
+        no_mode = mock.patch("hydra._internal.hydra.Hydra.get_mode", return_value=None)
+        with no_mode, mock.patch.object(sys, "argv", [f"m3n-{command}", *map(str, options)]):
             main()
     finally:
         for handler in set(root.handlers) - set(handlers):

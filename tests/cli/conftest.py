@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 from tests.cli.commands import run, sentences, write_columns
@@ -6,6 +8,14 @@ from tests.cli.commands import run, sentences, write_columns
 @pytest.fixture(autouse=True)
 def empty_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections():
+    """Each run of a sweep ends with a collection, which would walk all that the tests imported."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")
