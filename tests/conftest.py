@@ -15,8 +15,10 @@ if not CUDA:
     if TRITON:
         speed_up()
 if "PYTEST_XDIST_WORKER" in os.environ:
-    # Workers that spin while they wait would take the cores from each other.
+    # Threads that spin while they wait would take the cores from other workers. Processes that
+    # tests start get the same count, so that their sums round alike.
     torch.set_num_threads(1)
+    os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
 
 
 class Target(NamedTuple):

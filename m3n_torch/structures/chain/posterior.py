@@ -93,7 +93,7 @@ class Posterior(NamedTuple):
 def _made_finite(levelled: Tensor) -> Tensor:
     """Spares the softmax over pairs a search for NaN. Forbidden stays far below any allowed sum."""
     lowest = torch.finfo(levelled.dtype).min
-    return torch.where(levelled.isfinite(), levelled.clamp(lowest / 8, 0), lowest / 3)
+    return torch.where(levelled.isfinite(), levelled.clamp(min=lowest / 8), lowest / 3)
 
 
 def log_odds_against(scores: Scores, backend: Backend | None, accepted: Tensor) -> Tensor:
