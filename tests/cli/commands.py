@@ -46,7 +46,8 @@ def run(command, *options):
     finally:
         for handler in set(root.handlers) - set(handlers):
             handler.close()
-        root.handlers[:], root.level = handlers, level
+        root.handlers[:] = handlers
+        root.setLevel(level)
 
 
 def weights(folder, name="last"):

@@ -103,3 +103,12 @@ def test_saved_state_rebuilds_the_model_without_the_data(job):
         job.encoder(**job.source.example_batch([3, 5]).inputs),
     )
     assert source.label_names == job.source.label_names
+
+
+def test_mixed_precision_gives_nearly_the_same_output(job):
+    inputs = job.inputs(0, 1)
+    expected = job.encoder(**inputs)[inputs["mask"]]
+    with torch.autocast("cpu"):
+        mixed = job.encoder(**inputs)[inputs["mask"]]
+    mixed.sum().backward()
+    torch.testing.assert_close(mixed.float(), expected, rtol=0.05, atol=0.05)

@@ -39,6 +39,10 @@ class MaskedBiLSTM(nn.Module):
         )
 
     def forward(self, inputs: Tensor, mask: Tensor) -> Tensor:
+        if inputs.is_cpu and torch.is_autocast_enabled("cpu"):
+            # Autocast picks a 16-bit LSTM kernel even on processors that have none.
+            with torch.autocast("cpu", enabled=False):
+                return self(inputs.float(), mask)
         states = []
         for lstm, reverse in zip(self.directions, (False, True), strict=True):
             packing = _packing(mask, reverse)
