@@ -98,6 +98,9 @@ def jax_scan(inputs: Inputs, jax: Any) -> Iterator[Entry]:
     from scripts.benchmarks import jax_scan as scan
 
     device = inputs.unary.device.type
+    if device == "cuda" and jax.default_backend() != "gpu":
+        print("Leaving out jax: it was installed without CUDA")
+        return
     with warnings.catch_warnings(action="ignore"):  # JAX narrows int64 labels
         *parameters, mask, gold = (
             jax.device_put(tensor.detach().cpu().numpy(), jax.devices(device)[0])
