@@ -163,8 +163,8 @@ def path_score(scores: Scores, labels: Tensor, gold: Tensor | None) -> Tensor:
     gold = checked_gold(scores, gold)
     if labels.is_cpu:
         kept = scores.kept()
-        present = ((labels != labeling.IGNORE) & kept).any(1, keepdim=True)
-        labeling.check_labels("labels", labels, kept & present, num_labels)
+        missing = labeling.missing_labelings(labels, kept)
+        labeling.check_labels("labels", labels, kept & ~missing, num_labels)
     chains, value = lay_out(scores, warps=4), scores.unary.new_empty(batch)
     launch(_path_score_kernel, (batch, 1, 1), chains, labels.contiguous(), gold, value)
     return value
